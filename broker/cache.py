@@ -19,11 +19,18 @@ from typing import TypeVar
 
 from broker.errors import SettingsError
 from broker.settings import StreamSettings
+from broker.version import __version__
 
 T = TypeVar("T")
 
 _SLACK = 0.1  # of the cap: freed by each sweep, so that the folder is not listed after every write
 _VALUE = "value.pickle"
+
+
+def file_key(path: Path) -> str:
+    """A key for what is made from a file. It changes with the file, and with the release."""
+    status = path.stat()
+    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {__version__}"
 
 
 class Cache:

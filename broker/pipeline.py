@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from broker.alerts import Alert, AlertBuilder, Finding, Track
-from broker.cache import Cache
+from broker.cache import Cache, file_key
 from broker.classification import StampClassifier, Taxonomy, TaxonomyClassifier, measurements_from_fluxes
 from broker.detection.preparation import PreparedExposure, prepare_detectors
 from broker.detection.rehearsal import rehearsal_field
@@ -20,13 +20,11 @@ from broker.detection.tracklet import FieldQuality, Tracklet
 from broker.exposures import (
     Exposure,
     Observation,
-    describe,
     group_into_fields,
     open_exposure,
     reference_reader,
 )
 from broker.settings import FrameSettings, Settings, load_settings
-from broker.version import __version__
 
 _STAMPS_PER_TASK = 256
 
@@ -51,7 +49,7 @@ class Pipeline:
 
     def __init__(self, settings: Settings, cache: Cache | None = None) -> None:
         self._settings, self._cache = settings, cache
-        self._threads = settings.threads or _usable_cores()
+        self._threads = settings.threads or usable_cores()
         self._pool = ThreadPoolExecutor(self._threads, "pixels")
         self._read_reference = reference_reader(settings, cache)
         self._stamps, self._colours = StampClassifier(settings), TaxonomyClassifier(settings)
@@ -61,7 +59,7 @@ class Pipeline:
 
     def prepare(self, path: Path) -> FrameReport:
         """Do all that one exposure allows, and keep the outcome in the cache."""
-        prepared = self._prepare(open_exposure(path, self._settings), path)
+        prepared = self._prepare(open_exposure(path, self._settings))
         return FrameReport(prepared.exposure.observation, prepared.cosmic_fraction)
 
     def finish(
@@ -70,37 +68,16 @@ class Pipeline:
         """Search a field's frames, first preparing those that the cache lacks."""
         with ThreadPoolExecutor(self._threads) as openers:  # compressed files take long
             exposures = list(openers.map(lambda path: open_exposure(path, self._settings), paths))
-        return self._finish(field, exposures, paths, revision, previous)
+        return self.search(field, exposures, revision=revision, previous=previous)
 
-    def search(self, field: str, exposures: Sequence[Exposure]) -> FieldResult:
-        """The same for exposures that are already open, and may be no file's. Nothing is cached."""
-        return self._finish(field, exposures, [None] * len(exposures), 1, ())
-
-    def warm_up(self) -> None:
-        """Compile or load every kernel, so that the first real field does not wait for them."""
-        self.search("rehearsal", rehearsal_field())
-
-    def _prepare(self, exposure: Exposure, path: Path | None) -> PreparedExposure:
-        compute, settings = partial(prepare_detectors, exposure, self._pool), self._settings
-        if self._cache is None or path is None:
-            return PreparedExposure(exposure, compute())
-        files = *describe(path, settings).files, settings.bias, settings.dark, settings.flat
-        versions = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file]
-        key = repr((__version__, versions, settings.model_dump(include=set(FrameSettings.model_fields))))
-        return PreparedExposure(exposure, self._cache.remember(key, compute))
-
-    def _finish(
-        self,
-        field: str,
-        exposures: Sequence[Exposure],
-        paths: Sequence[Path | None],
-        revision: int,
-        previous: Sequence[Track],
+    def search(
+        self, field: str, exposures: Sequence[Exposure], *, revision: int = 1, previous: Sequence[Track] = ()
     ) -> FieldResult:
+        """The same for exposures that are already open, and may be no file's."""
         started = time.perf_counter()
         require_series([each.observation for each in exposures if not _is_for_colour(each)])
         with ThreadPoolExecutor(self._threads) as feeders:  # small frames have one detector each
-            prepared = list(feeders.map(self._prepare, exposures, paths))
+            prepared = list(feeders.map(self._prepare, exposures))
         ready = time.perf_counter()
         colours = [each for each in prepared if _is_for_colour(each.exposure)]
         searched = [each for each in prepared if not _is_for_colour(each.exposure)]
@@ -116,6 +93,18 @@ class Pipeline:
             "classify": time.perf_counter() - found,
         }
         return FieldResult(alerts, tracks, search.quality, seconds, search.explain)
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel, so that the first real field does not wait for them."""
+        self.search("rehearsal", rehearsal_field())
+
+    def _prepare(self, exposure: Exposure) -> PreparedExposure:
+        compute, settings = partial(prepare_detectors, exposure, self._pool), self._settings
+        if self._cache is None or not exposure.files:
+            return PreparedExposure(exposure, compute())
+        reading = settings.model_dump(include=set(FrameSettings.model_fields))
+        key = repr((*map(file_key, exposure.files), reading))
+        return PreparedExposure(exposure, self._cache.remember(key, compute))
 
     def _classify(self, tracklets: Sequence[Tracklet]) -> list[Finding]:
         stamps = [each.stamp for tracklet in tracklets for each in tracklet.detections]
@@ -157,5 +146,5 @@ def _is_for_colour(exposure: Exposure) -> bool:
     return exposure.observation.instrument == "NISP"
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -29,3 +29,9 @@ def require():
         return give_up(f"needs {program} on the PATH")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def kafka_tools(require):
+    require("java")
+    require("mvn")

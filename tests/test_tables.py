@@ -65,8 +65,8 @@ def test_names_are_found_exactly_before_loosely(tmp_path):
 
 
 def test_an_irregular_row_far_down_loses_and_repeats_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_HEAD_BYTES", 200)
-    monkeypatch.setattr(tables, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(tables.text, "_HEAD_BYTES", 200)
+    monkeypatch.setattr(tables.text, "_BLOCK_BYTES", 500)
     rows = [
         f"{number},x\n" + "\n" * (number % 7 == 0) + "# a note\n" * (number == 800) for number in range(999)
     ]
@@ -75,7 +75,7 @@ def test_an_irregular_row_far_down_loses_and_repeats_nothing(tmp_path, monkeypat
 
 
 def test_parts_hold_the_chosen_columns_and_count_rows_through_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(tables.text, "_BLOCK_BYTES", 1000)
     (tmp_path / "t.csv").write_text("a,B,c\n" + "1,2,3\n" * 999 + "1,two,3\n")
     parts = list(read_table_in_parts(tmp_path / "t.csv", ["b", "z"]))
     assert ({part.names for part in parts}, sum(map(len, parts))) == ({("B",)}, 1000)

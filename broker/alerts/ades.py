@@ -5,12 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from xml.etree import ElementTree
 
-from broker.alerts.alert import Alert, AlertDetection, to_magnitude
+from broker.alerts.alert import Alert, AlertDetection
 from broker.errors import InputError, SettingsError
+from broker.magnitudes import to_magnitude
 from broker.settings import AlertSettings
+from broker.times import to_calendar
 from broker.version import __version__
 
 Row = dict[str, str]
@@ -18,26 +20,13 @@ Context = dict[str, list[tuple[str, str]]]
 
 _VERSION = "2022"
 _FIELDS = (  # in the order that the XML schema demands
-    *(
-        "permID",
-        "provID",
-        "trkSub",
-        "mode",
-        "stn",
-        "sys",
-        "ctr",
-        "pos1",
-        "pos2",
-        "pos3",
-        "obsTime",
-        "ra",
-        "dec",
-    ),
-    *("rmsRA", "rmsDec", "rmsCorr", "astCat", "mag", "rmsMag", "band", "logSNR", "exp", "remarks"),
+    *("permID", "provID", "trkSub"),
+    *("mode", "stn", "sys", "ctr", "pos1", "pos2", "pos3"),
+    *("obsTime", "ra", "dec", "rmsRA", "rmsDec", "rmsCorr", "astCat"),
+    *("mag", "rmsMag", "band", "logSNR", "exp", "remarks"),
 )
 _GAIA_CODES = {"Gaia DR1": "Gaia1", "Gaia DR2": "Gaia2", "Gaia EDR3": "Gaia3E", "Gaia DR3": "Gaia3"}
 _PROVISIONAL = re.compile(r"(\d{4}|A[89]\d\d) [A-HJ-Y][A-HJ-Z]\d*|\d{4} (P-L|T-[123])")
-_MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
 
 # The MPC's codes without a fixed place. One that is added later shows by its distance from the geocentre.
 _SPACECRAFT = re.compile(r"245|249|250|258|27[34]|28[89]|31[1345]|33[25689]|C49|C5\d")
@@ -193,7 +182,7 @@ def _observer(detection: AlertDetection, station: _Station) -> Row:
 def _astrometry(detection: AlertDetection) -> Row:
     if detection.ra is None or detection.dec is None:
         raise InputError(f"{detection.file}: a detection has no sky position")
-    time = _MJD_ZERO + timedelta(milliseconds=round(detection.mjd * 86_400_000))
+    time = to_calendar(detection.mjd) + timedelta(microseconds=500)  # isoformat cuts where it should round
     row = {
         "obsTime": time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "ra": f"{round(detection.ra, 8) % 360:.8f}",

@@ -6,10 +6,10 @@ from dataclasses import field as dataclass_field
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from broker.alerts.cutouts import read_cutout
 from broker.alerts.prediction import Prediction, predict
+from broker.arrays import Singles
 from broker.classification import Taxonomy
 from broker.detection.tracklet import FieldQuality, Stamp
 from broker.errors import InputError
@@ -19,15 +19,6 @@ if TYPE_CHECKING:
     from astropy.time import Time
 
 KnownStatus = Literal["known", "new", "not checked"]
-
-AB_ZERO_POINT_NJY = 31.4
-
-
-def to_magnitude(flux_njy: float | None, error_njy: float | None) -> tuple[float, float] | tuple[None, None]:
-    """An AB magnitude and its error, where there is a positive flux."""
-    if flux_njy is None or error_njy is None or flux_njy <= 0:
-        return None, None
-    return AB_ZERO_POINT_NJY - 2.5 * math.log10(flux_njy), 2.5 / math.log(10) * error_njy / flux_njy
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +77,7 @@ class AlertDetection(_Position):
     cutout_mask: bytes | None
 
     @property
-    def image(self) -> NDArray[np.float32] | None:
+    def image(self) -> Singles | None:
         """The stamp's pixels, ``[y, x]``, NaN off the detector; None where the alert had no room for it."""
         return None if self.cutout_science is None else read_cutout(self.cutout_science)
 
@@ -184,7 +175,7 @@ class Alert(_Position):
         return math.degrees(math.atan2(self.rate_ra, self.rate_dec)) % 360
 
     @property
-    def stamps(self) -> list[NDArray[np.float32]]:
+    def stamps(self) -> list[Singles]:
         """The pixels around each detection that has a stamp."""
         return [image for detection in self.detections if (image := detection.image) is not None]
 

@@ -5,26 +5,24 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
-import erfa
 import numpy as np
 
-from broker.alerts.alert import Alert, AlertDetection, BandColour, Versions, to_magnitude
+from broker.alerts.alert import Alert, AlertDetection, BandColour, Versions
 from broker.alerts.cutouts import write_cutout
 from broker.alerts.tracks import Track, assign_ids, sightings_of, spread
 from broker.cache import Cache
 from broker.classification import StampClass, Taxonomy, mean_class
 from broker.detection.tracklet import BandFlux, Detection, FieldQuality, Tracklet
+from broker.magnitudes import to_magnitude
 from broker.settings import ClassificationSettings, FrameSettings, SearchSettings, Settings
+from broker.times import utc_to_tai
 from broker.version import __version__
 
 # These keep an alert under 900 kB: a stamp takes at most 48 kB, and a detection without one under 0.7 kB.
 MAX_STAMPS = 12
 MAX_DETECTIONS = 400
 _MAX_REMARKS = 20
-
-_MJD_ZERO = 2400000.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +95,7 @@ class _Edition:
             field=self.field,
             simulated=any(observation.simulated for observation in observations),
             injected=any(observation.injected for observation in observations),
-            midpoint_mjd_tai=_to_tai(tracklet.mjd),
+            midpoint_mjd_tai=utc_to_tai(tracklet.mjd),
             midpoint_mjd_utc=tracklet.mjd,
             ra=tracklet.ra % 360 if on_sky else None,
             dec=tracklet.dec if on_sky else None,
@@ -132,7 +130,7 @@ class _Edition:
             revision=self.revision,
             withdrawn=True,
             field=self.field,
-            midpoint_mjd_tai=_to_tai(track.mjd),
+            midpoint_mjd_tai=utc_to_tai(track.mjd),
             midpoint_mjd_utc=track.mjd,
             ra=track.ra,
             dec=track.dec,
@@ -152,7 +150,7 @@ def _detection(
         file=observation.file,
         instrument=observation.instrument,
         detector=detection.detector,
-        midpoint_mjd_tai=_to_tai(observation.mjd),
+        midpoint_mjd_tai=utc_to_tai(observation.mjd),
         midpoint_mjd_utc=observation.mjd,
         exposure_time=observation.duration_s,
         observer=list(observation.observer_km) if observation.observer_km else None,
@@ -190,13 +188,6 @@ def _colour(band: BandFlux, mag: float | None, mag_err: float | None) -> BandCol
 def _track(alert: Alert, tracklet: Tracklet) -> Track:
     place = alert.mjd, alert.ra, alert.dec, alert.rate_ra, alert.rate_dec
     return Track(alert.alert_id, False, *place, sightings_of(tracklet))
-
-
-@lru_cache(maxsize=1024)
-def _to_tai(mjd_utc: float) -> float:
-    # The bare ufunc, because the wrapper warns about every date five years after ERFA's release.
-    days, fraction, _ = erfa.ufunc.utctai(_MJD_ZERO, mjd_utc)
-    return float(days - _MJD_ZERO + fraction)
 
 
 def _digest(settings: Settings) -> str:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from broker.alerts.alert import Alert, to_magnitude
+from broker.alerts.alert import Alert
+from broker.magnitudes import to_magnitude
 from broker.outputs import csv_lines
 
 if TYPE_CHECKING:

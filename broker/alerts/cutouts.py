@@ -5,8 +5,8 @@ over a millisecond a stamp, several times what the whole alert may cost.
 import re
 
 import numpy as np
-from numpy.typing import NDArray
 
+from broker.arrays import Singles
 from broker.detection.tracklet import Stamp
 
 _BLOCK = 2880
@@ -62,7 +62,7 @@ def write_cutout(stamp: Stamp, x: float, y: float, ra: float | None, dec: float 
     return b"".join(((header + "END").ljust(_BLOCK).encode(), data, bytes(-len(data) % _BLOCK)))
 
 
-def read_cutout(cutout: bytes) -> NDArray[np.float32]:
+def read_cutout(cutout: bytes) -> Singles:
     """The pixels that ``write_cutout`` stored, NaN off the detector."""
     layout = _LAYOUT.search(cutout, 0, _BLOCK)
     if layout is None:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from broker.alerts.alert import Alert
-from broker.alerts.sky import separation
 from broker.classification import STAMP_CLASSES, TAXA
 from broker.errors import SettingsError
+from broker.sphere import separation
 
 CLASSES = (*STAMP_CLASSES, *TAXA)
 

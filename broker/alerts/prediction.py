@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from broker.alerts.sky import ARCSEC, local_axes, to_ra_dec
+from broker.arrays import Floats
+from broker.sphere import ARCSEC, local_axes, to_ra_dec
 
 if TYPE_CHECKING:
     from astropy.coordinates import SkyCoord
@@ -35,7 +35,7 @@ def predict(
     ra: float,
     dec: float,
     rates_arcsec_per_hour: tuple[float, float],
-    covariance: NDArray[np.float64],
+    covariance: Floats,
     to_mjd: float,
 ) -> Prediction:
     hours = (to_mjd - mjd) * 24
@@ -43,7 +43,7 @@ def predict(
     step = hours * ARCSEC * (rates_arcsec_per_hour[0] * east + rates_arcsec_per_hour[1] * north)
     angle = np.linalg.norm(step)
     target = np.cos(angle) * outwards + np.sinc(angle / np.pi) * step
-    new_ra, new_dec = to_ra_dec(target)
+    new_ra, new_dec = map(float, to_ra_dec(target))
 
     # North turns along the path, most of all near a pole, so the old axes are carried to the new place.
     axes = np.array([east, north])

@@ -1,71 +1,27 @@
 """Alerts to Avro records, messages and files, and back."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator
-from operator import attrgetter, itemgetter
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from broker import avro
 from broker.alerts.alert import Alert, AlertDetection, BandColour, KnownObject, Versions
 from broker.classification import Taxonomy
 from broker.detection.tracklet import FieldQuality
 from broker.errors import InputError
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+from broker.layouts import Layout
 
 SCHEMA = "alert"
 
-T = TypeVar("T", bound="DataclassInstance")
-
-
-class Layout(Generic[T]):
-    """Pairs a dataclass's attributes with the record's fields of the same names in camel case.
-
-    ``nested`` gives the layouts of attributes that hold a dataclass, a tuple of them, or None.
-    """
-
-    def __init__(self, kind: type[T], *, tuples: Iterable[str] = (), **nested: "Layout[Any]") -> None:
-        attributes = [field.name for field in dataclasses.fields(kind)]
-        self._kind = kind
-        self._keys = [
-            first + "".join(map(str.title, rest)) for first, *rest in (a.split("_") for a in attributes)
-        ]
-        self._attributes_of = attrgetter(*attributes)
-        self._values_of = itemgetter(*self._keys)
-        self._nested = [(attributes.index(name), layout) for name, layout in nested.items()]
-        self._tuples = [attributes.index(name) for name in tuples]
-
-    def to_record(self, item: T) -> avro.Record:
-        values = list(self._attributes_of(item))
-        for index, layout in self._nested:
-            if isinstance(values[index], tuple):
-                values[index] = [layout.to_record(part) for part in values[index]]
-            elif values[index] is not None:
-                values[index] = layout.to_record(values[index])
-        return dict(zip(self._keys, values, strict=True))
-
-    def from_record(self, record: avro.Record) -> T:
-        values = list(self._values_of(record))
-        for index, layout in self._nested:
-            if isinstance(values[index], list):
-                values[index] = tuple(map(layout.from_record, values[index]))
-            elif values[index] is not None:
-                values[index] = layout.from_record(values[index])
-        for index in self._tuples:
-            values[index] = tuple(values[index])
-        return self._kind(*values)
-
-
+QUALITY = Layout(FieldQuality, tuples=["remarks"])
+TAXONOMY = Layout(Taxonomy, tuples=["bands"])
 ALERT = Layout(
     Alert,
     tuples=["covariance"],
-    quality=Layout(FieldQuality, tuples=["remarks"]),
+    quality=QUALITY,
     versions=Layout(Versions),
     other_bands=Layout(BandColour),
-    taxonomy=Layout(Taxonomy, tuples=["bands"]),
+    taxonomy=TAXONOMY,
     known_object=Layout(KnownObject),
     detections=Layout(AlertDetection),
 )

@@ -13,9 +13,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from broker.alerts.records import Layout
-from broker.avro import Record
 from broker.detection.tracklet import Detection, Tracklet
+from broker.times import DAY_S
 
 _MAX_SIGHTINGS = 6
 _MIN_SHARED = 2  # two movers may cross in one exposure
@@ -45,16 +44,6 @@ class Track:
     rate_ra: float
     rate_dec: float
     sightings: tuple[Sighting, ...]
-
-    def to_dict(self) -> Record:
-        return _TRACK.to_record(self)
-
-    @staticmethod
-    def from_dict(record: Record) -> "Track":
-        return _TRACK.from_record(record)
-
-
-_TRACK = Layout(Track, sightings=Layout(Sighting))
 
 
 def spread(items: Sequence[T], count: int) -> Sequence[T]:
@@ -127,5 +116,5 @@ def _tolerance(tracklet: Tracklet, detection: Detection) -> float:
 
 
 def _same_image(sighting: Sighting, detection: Detection) -> bool:
-    seconds = abs(sighting.mjd - detection.observation.mjd) * 86400
+    seconds = abs(sighting.mjd - detection.observation.mjd) * DAY_S
     return sighting.detector == detection.detector and seconds <= detection.observation.duration_s / 2

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple, Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask, Singles
 from broker.classification.measurement import BANDS
-from broker.classification.photometry import COLOURS, Floats, Photometry
+from broker.classification.photometry import COLOURS, Photometry
 from broker.classification.results import SUBTYPES
 from broker.compiled import kernel
 
@@ -30,10 +30,10 @@ _VAGUE = 1e-6  # a prior's precision that only makes a singular matrix invertibl
 
 
 class ColourFeatures(NamedTuple):
-    inputs: NDArray[np.float32]  # one row an object, one column for each of INPUTS
+    inputs: Singles  # one row an object, one column for each of INPUTS
     information: Floats  # nats: how far the measurements narrow down the colours
     misfit: Floats  # chi-square against the class that fits best
-    too_red: NDArray[np.bool_]  # likelier a very red outer body than an asteroid of any class
+    too_red: Mask  # likelier a very red outer body than an asteroid of any class
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class ColourSpace:
 
 
 @kernel
-def _posterior(precision: Floats, pull: Floats) -> tuple[NDArray[np.float32], Floats]:
+def _posterior(precision: Floats, pull: Floats) -> tuple[Singles, Floats]:
     """Means and errors of z under a unit Gaussian prior, and the information gained."""
     inputs, information = np.zeros((len(pull), 2 * COLOURS), np.float32), np.zeros(len(pull))
     unit, factor = np.eye(COLOURS), np.empty((COLOURS, COLOURS))

@@ -1,10 +1,10 @@
 """One broadband magnitude of one object."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from broker.errors import InputError
+from broker.magnitudes import to_magnitude
 
 BANDS = ("g", "r", "i", "z", "y", "I_E", "Y_E", "J_E", "H_E")  # LSST, then Euclid
 
@@ -14,7 +14,6 @@ MAX_MAG_ERR = 5.0
 MJD_RANGE = (0.0, 1e6)
 DISTANCE_RANGE_AU = (0.0, 5000.0)
 
-_AB_OF_ONE_NJY = 31.4
 _MIN_SNR = 2.0  # below it a flux is an upper limit, and its magnitude means nothing
 
 
@@ -54,7 +53,7 @@ def measurements_from_fluxes(
     measurements = []
     for band, flux, error in fluxes:
         if band in BANDS and band and flux and error and 0 < _MIN_SNR * error <= flux:
-            mag = _AB_OF_ONE_NJY - 2.5 * math.log10(flux)
-            if MAG_RANGE[0] < mag < MAG_RANGE[1]:
-                measurements.append(Measurement(band, mag, 2.5 / math.log(10) * error / flux, mjd))
+            mag, mag_err = to_magnitude(flux, error)
+            if mag is not None and mag_err is not None and MAG_RANGE[0] < mag < MAG_RANGE[1]:
+                measurements.append(Measurement(band, mag, mag_err, mjd))
     return measurements

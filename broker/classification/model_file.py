@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
+from broker.arrays import Singles
 from broker.errors import SettingsError
 
 SHIPPED = Path(__file__).parents[1] / "models"
@@ -83,7 +83,7 @@ class ModelFile:
         except (KeyError, ValueError):
             raise SettingsError(f"{self.path}: no {key!r} in its metadata; not from sso-train") from None
 
-    def run(self, features: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+    def run(self, features: Singles) -> list[Singles]:
         """Every output of the graph, class probabilities first, with one row for each row of features."""
         starts = range(0, max(len(features), 1), _BATCH_ROWS)
         batches = [self._session.run(None, {INPUT_NAME: features[i : i + _BATCH_ROWS]}) for i in starts]

@@ -8,10 +8,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask
 from broker.classification.measurement import BANDS, Measurement
 from broker.compiled import kernel
-
-Floats = NDArray[np.float64]
 
 COLOURS = len(BANDS) - 1
 
@@ -83,7 +82,7 @@ class Photometry:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def measured(self) -> NDArray[np.bool_]:
+    def measured(self) -> Mask:
         """Which of BANDS (columns) each object (rows) has."""
         measured = np.zeros((len(self), len(BANDS)), bool)
         measured[np.repeat(np.arange(len(self)), np.diff(self.starts)), self.band] = True

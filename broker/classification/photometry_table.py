@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask
 from broker.classification.measurement import BANDS, DISTANCE_RANGE_AU, MAG_RANGE, MAX_MAG_ERR, MJD_RANGE
-from broker.classification.photometry import Floats, Photometry
+from broker.classification.photometry import Photometry
 from broker.errors import InputError
 from broker.tables import Table, read_table
+from broker.times import MJD_ZERO_JD
 
 _UNKNOWN = -1
 _OBJECT_COLUMNS = ("object", "object_id", "designation", "name", "id")
 _GEOMETRY_COLUMNS = ("sun_distance_au", "observer_distance_au", "phase_angle_deg")
-_JD_MINUS_MJD = 2_400_000.5
 
 # Other spellings, in lower case and without separators.
 _ALIASES = {form.format(band): band for band in "grizy" for form in ("lsst{}", "{}lsst")}
@@ -135,7 +136,7 @@ def _times(table: Table) -> Floats | None:
     if not (column := table.find("mjd", "midpointMjdTai", "jd")):
         return None
     times = table.numbers(column)
-    times = np.where(times > _JD_MINUS_MJD, times - _JD_MINUS_MJD, times)
+    times = np.where(times > MJD_ZERO_JD, times - MJD_ZERO_JD, times)
     return np.where(_within(times, MJD_RANGE), times, np.nan)
 
 
@@ -147,5 +148,5 @@ def _geometry(table: Table) -> list[Floats] | None:
     return [*known, np.where(phase >= 0, phase, np.nan)]
 
 
-def _within(values: Floats, limits: tuple[float, float]) -> NDArray[np.bool_]:
+def _within(values: Floats, limits: tuple[float, float]) -> Mask:
     return (values > limits[0]) & (values < limits[1])

@@ -14,8 +14,8 @@ from fastavro.types import Schema
 from broker.avro import Record, decode_as_written
 from broker.classification.measurement import Measurement, measurements_from_fluxes
 from broker.errors import InputError
+from broker.times import tai_to_utc
 
-_TAI_MINUS_UTC_DAYS = 37 / 86400  # since 2017; only differences of minutes matter here
 _SPOILT = (
     "psfFlux_flag",
     "isNegative",
@@ -84,7 +84,7 @@ def _measurements(packet: Record) -> list[Measurement]:
             observer_distance_au=known("topoRange", "topocentricDist"),
             phase_angle_deg=known("phaseAngle"),
         )
-        for measurement in measurements_from_fluxes([flux], source["midpointMjdTai"] - _TAI_MINUS_UTC_DAYS)
+        for measurement in measurements_from_fluxes([flux], tai_to_utc(source["midpointMjdTai"]))
     ]
 
 

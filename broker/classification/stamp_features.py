@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from broker.classification.stamp_pixels import ACROSS_EDGES, ALONG_EDGES, CORE, SUMS, Singles, fold_stamp
-from broker.detection.arrays import Floats
+from broker.arrays import Floats, Singles
+from broker.classification.stamp_pixels import ACROSS_EDGES, ALONG_EDGES, CORE, SUMS, fold_stamp
 from broker.detection.tracklet import Stamp
 
 # Each input, and the change in it that counts as a distance of one.

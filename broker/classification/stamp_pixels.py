@@ -7,12 +7,11 @@ import astroscrappy
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Singles
 from broker.compiled import kernel
 from broker.detection.psf import FWHM_PER_SIGMA
 from broker.detection.tracklet import STAMP_SIZE, Stamp
 from broker.errors import InputError
-
-Singles = NDArray[np.float32]
 
 # Cells of the folded quadrant, fine at the core and coarse in the wings.
 ALONG_EDGES = np.r_[0:4:0.25, 4:10:0.75, 10:20:2.5, 20:41:4]

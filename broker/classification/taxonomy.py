@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask
 from broker.classification.colour_features import INPUTS, ColourFeatures, ColourSpace
 from broker.classification.measurement import BANDS, Measurement
 from broker.classification.model_file import SHIPPED, Contract, ModelFile
-from broker.classification.photometry import Floats, Photometry
+from broker.classification.photometry import Photometry
 from broker.classification.results import SUBTYPES, TAXA, TAXON_OF, Taxonomy
 from broker.errors import SettingsError
 from broker.settings import ClassificationSettings
@@ -38,11 +39,11 @@ class Taxonomies:
     second: NDArray[np.int64]
     probabilities: Floats
     subtype_probabilities: Floats
-    unusual: NDArray[np.bool_]
-    measured: NDArray[np.bool_]
+    unusual: Mask
+    measured: Mask
 
     @classmethod
-    def decide(cls, by_subtype: Floats, features: ColourFeatures, measured: NDArray[np.bool_]) -> Self:
+    def decide(cls, by_subtype: Floats, features: ColourFeatures, measured: Mask) -> Self:
         """Choose classes, or none, from the network's probabilities."""
         bands = measured.sum(axis=1)
         unusual = (features.misfit > _UNUSUAL_MISFIT[bands]) | features.too_red

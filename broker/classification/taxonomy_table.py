@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from broker.arrays import Floats
 from broker.classification.measurement import BANDS
-from broker.classification.photometry import Floats
 from broker.classification.results import SUBTYPES, TAXA
 from broker.classification.taxonomy import NO_CLASS, Taxonomies
 from broker.outputs import as_text_cell, csv_lines, replacing

@@ -1,13 +1,10 @@
 """The options that choose alerts. Their names are those of ``AlertFilter``."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import click
 
-Command = TypeVar("Command", bound=Callable[..., None])
+from broker.cli._options import together
 
-_OPTIONS = (
+filter_options = together(
     click.option("--min-rate", type=float, metavar="ARCSEC_PER_H", help="Only alerts at least this fast."),
     click.option("--max-rate", type=float, metavar="ARCSEC_PER_H", help="Only alerts at most this fast."),
     click.option("--min-mag", type=float, metavar="MAG", help="Only alerts at least this faint."),
@@ -25,9 +22,3 @@ _OPTIONS = (
     ),
     click.option("--known/--new", default=None, help="Only known objects, or only those that fit no orbit."),
 )
-
-
-def filter_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

@@ -1,35 +1,45 @@
 """Options that several commands take."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = Callable[..., None]
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator; help lists them in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
 
 config_option = click.option(
     "--config",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="TOML file of settings; flags and SSO_BROKER_* variables override it.",
 )
 bootstrap_option = click.option("--bootstrap", metavar="HOST:PORT", help="Kafka brokers, comma-separated.")
+data_root_option = click.option(
+    "--data-root",
+    "data_roots",
+    multiple=True,
+    metavar="PATH_OR_URL",
+    help="Open files only under this; repeatable.",
+)
 
-
-def search_options(command: Command) -> Command:
-    """The settings of the pipeline that ``detect`` and ``run`` both take as flags."""
-    files = {
-        "--reference": "Star catalogue, or folder of tiles, to tie positions to.",
-        "--mpcorb": "The Minor Planet Center's orbits, to name known objects.",
-        "--bias": "Master bias, for raw frames.",
-        "--dark": "Master dark, for raw frames.",
-        "--flat": "Master flat, for raw frames.",
-    }
-    options = [
-        click.option("--max-rate", type=float, metavar="ARCSEC_PER_H", help="Fastest motion sought [300]."),
-        *(click.option(name, type=click.Path(path_type=Path), help=text) for name, text in files.items()),
-        click.option("--threads", type=int, help="Threads for pixel work [all cores]."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_SEARCH_FILES = {
+    "--reference": "Star catalogue, or folder of tiles, to tie positions to.",
+    "--mpcorb": "The Minor Planet Center's orbits, to name known objects.",
+    "--bias": "Master bias, for raw frames.",
+    "--dark": "Master dark, for raw frames.",
+    "--flat": "Master flat, for raw frames.",
+}
+search_options = together(
+    click.option("--max-rate", type=float, metavar="ARCSEC_PER_H", help="Fastest motion sought [300]."),
+    *(click.option(name, type=click.Path(path_type=Path), help=text) for name, text in _SEARCH_FILES.items()),
+    click.option("--threads", type=int, help="Threads for pixel work [all cores]."),
+)

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from broker.cli._options import bootstrap_option, config_option
-from broker.cli.run import data_root_option
+from broker.cli._options import bootstrap_option, config_option, data_root_option
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 

@@ -1,25 +1,24 @@
-"""sso-broker classify"""
+"""``sso-broker classify``."""
 
 from pathlib import Path
 
 import click
 
-from broker.cli._options import config_option
+from broker.cli._options import FILE, config_option
 from broker.errors import InputError
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _MANY_OBJECTS = 50_000  # from here on the work takes seconds, and says how far it is
 
 
 @click.command()
-@click.argument("photometry", type=_FILE)
-@click.option("--out", required=True, type=_FILE, help="CSV file for the classes.")
+@click.argument("photometry", type=FILE)
+@click.option("--out", required=True, type=FILE, help="CSV file for the classes.")
 @click.option(
     "--class-prior",
     type=click.Choice(["training", "equal"]),
     help="Taxa are as common as in the training set (the default), or all equal. Weights go in --config.",
 )
-@click.option("--taxonomy-model", type=_FILE, help="ONNX file from `sso-train taxonomy`.")
+@click.option("--taxonomy-model", type=FILE, help="ONNX file from `sso-train taxonomy`.")
 @config_option
 def command(photometry: Path, out: Path, config: Path | None, **flags: object) -> None:
     """Give asteroids Bus-DeMeo classes from their AB magnitudes.

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from broker.cli._options import FOLDER
+
 if TYPE_CHECKING:
     from broker.stream.demo import Injected
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     default="out/demo",
     show_default=True,
     help="Folder for the alerts, their tables and their page.",

@@ -74,14 +74,13 @@ def command(
 
 
 def _mjd(text: str) -> float:
-    from datetime import UTC, datetime
+    from datetime import datetime
+
+    from broker.times import to_mjd
 
     try:
-        if text.replace(".", "", 1).isdigit():
-            return float(text)
-        moment = datetime.fromisoformat(text)
+        return float(text) if text.replace(".", "", 1).isdigit() else to_mjd(datetime.fromisoformat(text))
     except ValueError:
         raise click.BadParameter(
             f"{text!r} is neither an MJD nor a time like 2025-03-14T23:31:07", param_hint="--explain"
         ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400 + 40587

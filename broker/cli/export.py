@@ -8,23 +8,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from broker.cli._filters import filter_options
-from broker.cli._options import config_option
+from broker.cli._options import FILE, config_option
 from broker.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
     from broker.alerts import Alert
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.argument("sources", metavar="ALERTS.avro...", nargs=-1, required=True, type=_FILE)
+@click.argument("sources", metavar="ALERTS.avro...", nargs=-1, required=True, type=FILE)
 @click.option("--format", "form", type=click.Choice(["ades", "csv", "html"]), required=True)
 @click.option(
-    "--out", type=_FILE, required=True, help="File to write. ADES is XML if it ends in .xml, else PSV."
+    "--out", type=FILE, required=True, help="File to write. ADES is XML if it ends in .xml, else PSV."
 )
 @click.option(
-    "--marks", "marks_file", type=_FILE, help="Marks from the page; ades and csv leave out the false."
+    "--marks", "marks_file", type=FILE, help="Marks from the page; ades and csv leave out the false."
 )
 @click.option("--only-real", is_flag=True, help="Leave out the unmarked alerts too.")
 @filter_options

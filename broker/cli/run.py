@@ -4,15 +4,7 @@ from pathlib import Path
 
 import click
 
-from broker.cli._options import bootstrap_option, config_option, search_options
-
-data_root_option = click.option(
-    "--data-root",
-    "data_roots",
-    multiple=True,
-    metavar="PATH_OR_URL",
-    help="Open files only under this; repeatable.",
-)
+from broker.cli._options import bootstrap_option, config_option, data_root_option, search_options
 
 
 @click.command()

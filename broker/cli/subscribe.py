@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from broker.cli._filters import filter_options
-from broker.cli._options import bootstrap_option, config_option
+from broker.cli._options import FOLDER, bootstrap_option, config_option
 
 if TYPE_CHECKING:
     from broker.alerts import Alert
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Folder to begin or continue, for alerts.avro, tracklets.csv and detections.csv.",
 )
 @click.option(

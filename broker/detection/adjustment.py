@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Indices, Mask, Points
+from broker.arrays import Floats, Indices, Mask, Points
 from broker.detection.catalogue import Catalogue, group_means, group_sources
 from broker.detection.geometry import GRID_SIDE
 from broker.detection.patterns import FEWEST_MATCHES, polynomial_terms

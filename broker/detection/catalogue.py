@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Indices, Mask, Points
+from broker.arrays import Floats, Indices, Mask, Points
 from broker.detection.geometry import Plane, control_grid, fit_map, map_points, tree_of
 from broker.detection.preparation import PreparedExposure
 

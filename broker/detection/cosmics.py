@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Bytes, Image
 from broker.compiled import kernel
-from broker.detection.arrays import Bytes, Image
 from broker.detection.psf import Psf
 from broker.exposures.exposure import SUSPECT
 

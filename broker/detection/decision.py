@@ -7,16 +7,16 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from broker.detection.arrays import Floats, Indices, Mask
+from broker.arrays import Floats, Indices, Mask
 from broker.detection.evidence import Evidence, weigh
 from broker.detection.field import Field
 from broker.detection.fitting import Fits
 from broker.detection.geometry import distance_to_trail, tree_of
 from broker.detection.light import LIGHT_CURVE
 from broker.detection.odds import OVERLAP_SIGMAS, log_odds_of_motion, log_odds_of_presence
+from broker.exposures.exposure import MIN_EXPOSURES
 from broker.settings import SearchSettings
 
-FEWEST_DETECTIONS = 3
 _SNR_WITHOUT_BEST = 4.5
 _THIRD_BEST_SNR = 2.0
 _SNR_ABOVE_FIXED = 4.8
@@ -83,10 +83,10 @@ def _judge(field: Field, fits: Fits, ignored: Mask, settings: SearchSettings) ->
     rate = np.abs(e.motion.tracks[:, 1]) * field.plane.cell_arcsec
     extended = e.shape.widening - 2.5 * e.shape.widening_error > _GALAXY_WIDENING
     overlapping = field.paths(e.motion.tracks) < OVERLAP_SIGMAS * field.psf_sigma
-    third_best = np.sort(e.significance.snrs, axis=1)[:, -FEWEST_DETECTIONS]
+    third_best = np.sort(e.significance.snrs, axis=1)[:, -MIN_EXPOSURES]
     doubtful = ~(reliability >= settings.min_reliability)
     failures = {
-        Verdict.UNSEEN: e.seen.sum(1) < FEWEST_DETECTIONS,
+        Verdict.UNSEEN: e.seen.sum(1) < MIN_EXPOSURES,
         Verdict.TOO_FEW: (e.significance.without_best < _SNR_WITHOUT_BEST) | (third_best < _THIRD_BEST_SNR),
         Verdict.RIDGE: e.significance.above_fixed < _SNR_ABOVE_FIXED,
         Verdict.DIFFUSE: (e.significance.above_pedestal < _SNR_WITHOUT_PEDESTAL) | (extended & overlapping),
@@ -121,7 +121,7 @@ def _judge_without_ruins(field: Field, decisions: Decisions, settings: SearchSet
     )
     # Too much light excuses a rejected track; too little is just what a false one would show.
     excused = (decisions.verdict == Verdict.MOVER)[:, None] | (e.light.fluxes > 3 * e.light.median[:, None])
-    ruin *= e.seen & excused & (e.seen.sum(1) > FEWEST_DETECTIONS)[:, None]
+    ruin *= e.seen & excused & (e.seen.sum(1) > MIN_EXPOSURES)[:, None]
     return _revise(field, decisions, (ruin > 1) & (ruin == ruin.max(1, keepdims=True)), settings)
 
 
@@ -135,7 +135,7 @@ def _is_blemish(field: Field, e: Evidence, matters: Mask) -> Mask:
         e.seen[rows], field.locate(field.positions(e.motion.tracks[rows]))[1], complex(np.nan, np.nan)
     )
     apart = pixel[:, None] - pixel[..., None]
-    needed = np.maximum(e.seen[rows].sum(1) * 0.7, FEWEST_DETECTIONS)
+    needed = np.maximum(e.seen[rows].sum(1) * 0.7, MIN_EXPOSURES)
     on_pixel, on_column, on_row = (
         (np.abs(part) < 1.3).sum(2).max(1, initial=0) >= needed for part in (apart, apart.real, apart.imag)
     )

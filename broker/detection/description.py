@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from broker.detection.arrays import Indices
+from broker.arrays import Indices
 from broker.detection.decision import Decisions
 from broker.detection.field import Field
 from broker.detection.geometry import as_pairs, map_slope

@@ -5,8 +5,8 @@ These images only propose tracks. They are smoothed and resampled, which the dec
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Indices
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Indices
 from broker.detection.geometry import map_point
 from broker.detection.scene import Scene
 from broker.detection.scratch import scratch

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from broker.detection.arrays import Indices, Mask
+from broker.arrays import Indices, Mask
 from broker.detection.field import Field
 from broker.detection.fitting import Fits
 from broker.detection.light import (

@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
+from broker.arrays import Bytes, Floats, Image, Indices, Points
 from broker.compiled import kernel
-from broker.detection.arrays import Bytes, Floats, Image, Indices, Points
 from broker.detection.peaks import ANCHOR_SIGMA, BUCKET, DIRECTIONS, LENGTH_STEP, LENGTHS, Peaks, trail_score
 
 LONGEST_TRAIL = 17.0  # cells; longer ones are followed as streaks

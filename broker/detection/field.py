@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Image, Indices, Mask, Points, Records
+from broker.arrays import Floats, Image, Indices, Mask, Points, Records
 from broker.detection.catalogue import Catalogue, group_sources
 from broker.detection.geometry import (
     GRID_SIDE,
@@ -15,13 +15,13 @@ from broker.detection.geometry import (
     fit_map,
     map_points,
     map_slope,
-    unit_vectors,
 )
 from broker.detection.preparation import PreparedDetector, PreparedExposure
 from broker.detection.registration import Anchors, Registration, register
 from broker.exposures.exposure import Detector, Observation, ReadReference
+from broker.magnitudes import NANOJANSKY_ZERO_POINT
+from broker.sphere import unit_vectors
 
-NANOJANSKY_ZERO_POINT = 31.4
 _MOST_CELLS_PER_SIGMA = 0.9  # a well-sampled image is searched on a coarser grid
 _REFERENCE_ERROR_ARCSEC = 0.002
 _REFERENCE_STARS_PER_CHIP = 200
@@ -154,7 +154,7 @@ def assemble_onto(field: Field, exposures: Sequence[PreparedExposure]) -> Field:
 
 def _choose_plane(exposures: Sequence[PreparedExposure]) -> Plane:
     """Tangent at the field's middle, with its axes along the first detector's, for the cache's sake."""
-    grids = np.array([unit_vectors(d.grid_ra, d.grid_dec)[0] for each in exposures for d in each.detectors])
+    grids = np.array([unit_vectors(d.grid_ra, d.grid_dec) for each in exposures for d in each.detectors])
     pixel = float(np.median([each.pixel_arcsec for each in exposures]))
     sigma = float(np.median([each.psf_sigma_arcsec for each in exposures]))
     corner, along_x, along_y = grids[0, [0, GRID_SIDE - 1, -GRID_SIDE]]

@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Indices, Mask, Points, Records
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Indices, Mask, Points, Records
 from broker.detection.field import Field
 from broker.detection.linear import solve_in_place
 from broker.detection.sampling import PLANES, REACH_SIGMAS, SAMPLE, nearby_patches, sample_trail
@@ -19,11 +19,8 @@ WIDER = 1.6  # WIDENING is the trail through a PSF this much wider, less LIGHT
 _LONGER = 2.2  # LENGTHENING is the trail with this many sigmas added to its half in quadrature, less LIGHT
 SUMS = np.dtype(
     [
-        (
-            "gram",
-            "f8",
-            (_COLUMNS, _COLUMNS),
-        ),  # weighted for the mover's own noise, the PSF's errors and outliers
+        # Weighted for the mover's own noise, the PSF's errors and outliers.
+        ("gram", "f8", (_COLUMNS, _COLUMNS)),
         ("psi", "f8"),  # matched filter of the data, weighted as if there were no mover
         ("phi", "f8"),  # and its variance
         ("taken_off", "f8"),  # the same filter on the fixed light that was subtracted

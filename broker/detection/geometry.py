@@ -5,25 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from broker.arrays import Floats, Points
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Points
+from broker.sphere import ARCSEC, local_axes, to_ra_dec, unit_vectors
 
 if TYPE_CHECKING:
     from scipy.spatial import cKDTree
 
-ARCSEC_PER_RADIAN = 3600 * 180 / np.pi
 MAP_DEGREE = 4  # in each coordinate: above the cubic distortion of Euclid, equal to Hubble's
 MAP_SIZE = 3 + 2 * (MAP_DEGREE + 1) ** 2
 GRID_SIDE = 8
-
-
-def unit_vectors(ra: Floats, dec: Floats) -> tuple[Floats, Floats, Floats]:
-    """Unit vectors towards each position, towards its east and towards its north, on a last axis."""
-    a, d = np.radians(ra), np.radians(dec)
-    towards = np.stack([np.cos(d) * np.cos(a), np.cos(d) * np.sin(a), np.sin(d)], -1)
-    east = np.stack([-np.sin(a), np.cos(a), np.zeros_like(a)], -1)
-    north = np.stack([-np.sin(d) * np.cos(a), -np.sin(d) * np.sin(a), np.cos(d)], -1)
-    return towards, east, north
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,21 +32,20 @@ class Plane:
 
     def from_sky(self, ra: Floats, dec: Floats) -> Points:
         """Project degrees. The far hemisphere lands very far away, never on the field."""
-        u, v, depth = np.moveaxis(unit_vectors(ra, dec)[0] @ self.axes.T, -1, 0)
-        return np.asarray((u + 1j * v) / np.maximum(depth, 1e-3) * ARCSEC_PER_RADIAN / self.cell_arcsec)
+        u, v, depth = np.moveaxis(unit_vectors(ra, dec) @ self.axes.T, -1, 0)
+        return np.asarray((u + 1j * v) / np.maximum(depth, 1e-3) / (ARCSEC * self.cell_arcsec))
 
     def to_sky(self, points: Points) -> tuple[Floats, Floats]:
-        x, y, z = np.moveaxis(self._rays(points), -1, 0)
-        return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
+        return to_ra_dec(self._rays(points))
 
     def arcsec_per_cell(self, points: Points) -> Floats:
         """At each point, the 2 x 2 matrix that turns a step in (u, v) into arcsec east and north."""
-        _, east, north = unit_vectors(*self.to_sky(points))
+        _, east, north = local_axes(*self.to_sky(points))
         distance = np.linalg.norm(self._rays(points), axis=-1)[..., None, None]
         return np.asarray(np.stack([east, north], -2) @ self.axes[:2].T * self.cell_arcsec / distance)
 
     def _rays(self, points: Points) -> Floats:
-        radians = points * self.cell_arcsec / ARCSEC_PER_RADIAN
+        radians = points * self.cell_arcsec * ARCSEC
         return np.asarray(np.stack([radians.real, radians.imag, np.ones(radians.shape)], -1) @ self.axes)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from broker.detection.arrays import TINY, Floats, Mask, Records
+from broker.arrays import TINY, Floats, Mask, Records
 from broker.detection.fitting import DATA, LENGTHENING, LIGHT, PEDESTAL, WIDENING
 
 LIGHT_CURVE = 0.25  # the change in flux between exposures that is taken as normal

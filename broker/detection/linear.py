@@ -1,7 +1,7 @@
 """A solver for the few-parameter fits inside kernels, where LAPACK's overhead would dominate."""
 
+from broker.arrays import Floats
 from broker.compiled import kernel
-from broker.detection.arrays import Floats
 
 
 @kernel

@@ -4,7 +4,7 @@ from itertools import chain
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Indices, Points, Records
+from broker.arrays import Floats, Indices, Points, Records
 from broker.detection.catalogue import group_means
 from broker.detection.field import Field
 from broker.detection.geometry import as_pairs, tree_of

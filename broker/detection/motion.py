@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from broker.detection.arrays import TINY, Floats, Mask, Points
+from broker.arrays import TINY, Floats, Mask, Points
 from broker.detection.field import Field
 from broker.detection.fitting import DATA, SHIFT_U, SHIFT_V
 from broker.detection.geometry import as_pairs

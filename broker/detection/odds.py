@@ -7,7 +7,7 @@ be worth more than the rarity of clutter, however bright it is. All odds are nat
 
 import numpy as np
 
-from broker.detection.arrays import TINY, Floats
+from broker.arrays import TINY, Floats
 from broker.detection.evidence import Evidence
 from broker.detection.field import Field
 from broker.detection.fitting import Fits

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Indices, Points
+from broker.arrays import Floats, Indices, Points, median_point
 from broker.detection.geometry import as_pairs, tree_of
 
 FEWEST_MATCHES = 3  # and more wherever chance could give so many
@@ -65,7 +65,7 @@ def _vote(
     keys = (row * 2**20 + column).astype(np.int64)
     bins, counts = np.unique(keys[:, None] + [0, 1, 2**20, 2**20 + 1], return_counts=True)
     inside = np.isin(bins[counts.argmax()] - keys, [0, 1, 2**20, 2**20 + 1])
-    apart = np.abs(offsets - _middle(offsets[inside]))
+    apart = np.abs(offsets - median_point(offsets[inside]))
     chosen = apart < tolerance
     votes = min(len(set(first[chosen])), len(set(second[chosen])))
     surroundings = max(20 * tolerance, min(reach, float(np.ptp(moving.real))) / 4)
@@ -76,10 +76,6 @@ def _vote(
     if votes < FEWEST_MATCHES or votes < 3 * expected or log_chance > math.log(_FALSE_MATCH_CHANCE):
         return None
     return first[chosen], second[chosen]
-
-
-def _middle(points: Points) -> complex:
-    return complex(np.median(points.real), np.median(points.imag))
 
 
 def _grow(
@@ -112,7 +108,7 @@ def bend(source: Points, target: Points, points: Points, *, most_degree: int) ->
     """
     centre, radius = source.mean(), np.abs(source - source.mean()).max() + 1
     shifts = target - source
-    miss = np.abs(shifts - _middle(shifts))
+    miss = np.abs(shifts - median_point(shifts))
     for degree in range(min(most_degree, int(np.searchsorted([6, 25, 60], len(source), "right"))) + 1):
         terms = polynomial_terms((source - centre) / radius, degree)[0]
         for _ in range(6):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Indices
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Indices
 from broker.detection.sources import is_peak
 
 DIRECTIONS = 12

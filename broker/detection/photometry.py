@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Points
+from broker.arrays import Floats, Points
 from broker.detection.evidence import weigh
 from broker.detection.field import Field, assemble_onto
 from broker.detection.fitting import Fits, fit_alone

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from broker.detection.arrays import Bytes, Floats, Image, Records
+from broker.arrays import Bytes, Floats, Image, Records
 from broker.detection.cosmics import mask_cosmics
-from broker.detection.geometry import ARCSEC_PER_RADIAN, GRID_SIDE, control_grid, unit_vectors
+from broker.detection.geometry import GRID_SIDE, control_grid
 from broker.detection.psf import FWHM_PER_SIGMA, Psf
 from broker.detection.scratch import scratch
 from broker.detection.sky import Sky, measure_sky
 from broker.detection.sources import extract_sources
 from broker.detection.stars import STAR_SNR, Stars, cut_stars, fit_psfs, star_size
 from broker.exposures.exposure import BAD, Detector, Exposure, Window
+from broker.sphere import ARCSEC, unit_vectors
 
 _CATALOGUE_SNR = 5.0
 _SHARPEST_SIGMA = 0.5  # pixels: a FWHM of 1.2, below which a star is a cosmic ray
@@ -143,6 +144,6 @@ def _header_grid(detector: Detector) -> tuple[Floats, Floats, float]:
     """RA and Dec of the control grid, and the side of a pixel in arcsec."""
     grid = control_grid(detector.shape)
     ra, dec = detector.to_sky(grid.real.copy(), grid.imag.copy())
-    corner, along_x, along_y = unit_vectors(ra, dec)[0][[0, GRID_SIDE - 1, -GRID_SIDE]]
+    corner, along_x, along_y = unit_vectors(ra, dec)[[0, GRID_SIDE - 1, -GRID_SIDE]]
     area = np.linalg.norm(np.cross(along_x - corner, along_y - corner)) / np.prod(detector.shape)
-    return ra, dec, float(np.sqrt(area) * ARCSEC_PER_RADIAN)
+    return ra, dec, float(np.sqrt(area) / ARCSEC)

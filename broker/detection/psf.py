@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Image
+from broker.arrays import Floats, Image
 
 FWHM_PER_SIGMA = 2.3548
 TABLE_REACH = 10  # sigmas

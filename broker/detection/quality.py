@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from broker.detection.field import NANOJANSKY_ZERO_POINT, Field
+from broker.detection.field import Field
 from broker.detection.psf import FWHM_PER_SIGMA
 from broker.detection.tracklet import FieldQuality
+from broker.magnitudes import NANOJANSKY_ZERO_POINT
 
 _MANY_HITS = 0.08  # of pixels; a quiet VIS frame has 0.02
 _SOLVED_ARCSEC = 1.0  # headers that disagree by more were never solved, whatever they claim

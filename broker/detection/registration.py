@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from broker.arrays import Floats, Indices, Mask, Points, median_point
 from broker.detection.adjustment import adjust
-from broker.detection.arrays import Floats, Indices, Mask, Points
 from broker.detection.catalogue import Catalogue, group_sources
 from broker.detection.geometry import GRID_SIDE, as_pairs, tree_of
 from broker.detection.patterns import bend, match_pattern
-from broker.exposures.exposure import Astrometry
+from broker.exposures.exposure import TRUST_ORDER, Astrometry
 
 MAX_POINTING_ERROR_ARCSEC = 90.0
 UNREGISTERED_ERROR = 0.3  # cells: what a header is taken to be worth when nothing can check it
-_TRUST_ORDER: tuple[Astrometry, ...] = ("gaia", "header", "rough", "none")
 _PATTERN_SOURCES = 120  # a chip
 _PATTERN_SNR = 7.0
 _MANY_SOURCES = 40
@@ -55,7 +54,7 @@ def register(
     bright = catalogue.best_of_each_chip(_PATTERN_SOURCES, last=stuck) & (catalogue.snr > _PATTERN_SNR)
     counts = np.bincount(catalogue.exposure[catalogue.snr > _CHECK_SNR], minlength=len(trust))
     typical = np.abs(counts - np.median(counts))  # neither clouded out nor flooded with hits
-    order = sorted(range(len(trust)), key=lambda index: (_TRUST_ORDER.index(trust[index]), typical[index]))
+    order = sorted(range(len(trust)), key=lambda index: (TRUST_ORDER.index(trust[index]), typical[index]))
 
     fixed = anchors.position[anchors.bright] if anchors else np.empty(0, complex)
     tied = anchors is not None and _align(catalogue, order[0], bright, fixed, reach, trust[order[0]])
@@ -90,7 +89,7 @@ def register(
         [(catalogue.grids - header_grids)[catalogue.exposure_of == index].mean() for index in best]
     )
     # Left to themselves the exposures agree, but with which header? With the middle one.
-    middle = complex(np.median(shifts.real), np.median(shifts.imag))
+    middle = median_point(shifts)
     catalogue.position -= middle
     catalogue.grids -= middle
     scatter = np.sqrt(np.sum(np.abs(shifts - middle) ** 2) / (2 * max(len(best) - 1, 1) * len(best)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Image
+from broker.arrays import Floats, Image
 from broker.exposures.exposure import Detector, Exposure, Observation, Pixels, Window
 
 _SIDE = 128

@@ -5,8 +5,8 @@ Values are surface brightness: the field's unit of flux per square cell.
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Indices, Records
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Indices, Records
 from broker.detection.geometry import map_point
 from broker.detection.trail import trail_coordinates, trail_light
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Image, Points, Records
+from broker.arrays import Floats, Image, Points, Records
 from broker.detection.field import PLACEMENT, Field
 from broker.detection.geometry import map_points
 from broker.detection.scratch import scratch

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from broker.detection.arrays import Image
+from broker.arrays import Image
 
 _kept = threading.local()
 

@@ -7,11 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from broker.detection.decision import FEWEST_DETECTIONS, Decisions, decide
+from broker.detection.decision import Decisions, decide
 from broker.detection.description import describe_movers
 from broker.detection.explanation import explain
 from broker.detection.field import Field, assemble_field
-from broker.detection.geometry import ARCSEC_PER_RADIAN, unit_vectors
 from broker.detection.photometry import measure_other_bands
 from broker.detection.preparation import PreparedExposure
 from broker.detection.quality import assess
@@ -19,10 +18,11 @@ from broker.detection.registration import MAX_POINTING_ERROR_ARCSEC
 from broker.detection.tiles import fit_candidates
 from broker.detection.tracklet import FieldQuality, Tracklet
 from broker.errors import InputError
-from broker.exposures.exposure import Observation, ReadReference
+from broker.exposures.exposure import MAX_EXPOSURES, MIN_EXPOSURES, Observation, ReadReference
 from broker.settings import SearchSettings
+from broker.sphere import ARCSEC, unit_vectors
+from broker.times import DAY_S
 
-MAX_EXPOSURES = 200
 _STARRY = 10  # stars in an exposure: with so many, a failure to register is no accident
 
 
@@ -61,31 +61,29 @@ def search_field(
 
 def require_series(observations: Sequence[Observation]) -> None:
     """Refuse, before any pixel is read, exposures in which no motion could be measured."""
-    if not FEWEST_DETECTIONS <= len(observations) <= MAX_EXPOSURES:
+    if not MIN_EXPOSURES <= len(observations) <= MAX_EXPOSURES:
         raise InputError(
-            f"a field needs {FEWEST_DETECTIONS} to {MAX_EXPOSURES} exposures, not {len(observations)}"
+            f"a field needs {MIN_EXPOSURES} to {MAX_EXPOSURES} exposures, not {len(observations)}"
         )
     for first, second in pairwise(sorted(observations, key=lambda each: each.mjd)):
-        if (second.mjd - first.mjd) * 86400 < 1e-3:
+        if (second.mjd - first.mjd) * DAY_S < 1e-3:
             raise InputError(f"{first.file} and {second.file} were taken at the same time; give only one")
 
 
 def _require_one_place(exposures: Sequence[PreparedExposure]) -> None:
-    grids = [
-        np.vstack([unit_vectors(d.grid_ra, d.grid_dec)[0] for d in each.detectors]) for each in exposures
-    ]
+    grids = [np.vstack([unit_vectors(d.grid_ra, d.grid_dec) for d in each.detectors]) for each in exposures]
     centres = np.array([grid.mean(0) for grid in grids])
     radii = np.array([np.linalg.norm(grid - grid.mean(0), axis=1).max() for grid in grids])
-    reach = radii[:, None] + radii + MAX_POINTING_ERROR_ARCSEC / ARCSEC_PER_RADIAN
+    reach = radii[:, None] + radii + MAX_POINTING_ERROR_ARCSEC * ARCSEC
     company = (np.linalg.norm(centres[:, None] - centres, axis=2) < reach).sum(1)
-    if company.min() < FEWEST_DETECTIONS:
+    if company.min() < MIN_EXPOSURES:
         file = exposures[company.argmin()].exposure.observation.file
         raise InputError(f"{file} does not overlap two other exposures; give frames of one field")
 
 
 def _require_registration(field: Field) -> None:
     starry = sum(each.detectors[0].psf.stars >= _STARRY for each in field.exposures)
-    if field.registration.relative_error is None and starry >= FEWEST_DETECTIONS:
+    if field.registration.relative_error is None and starry >= MIN_EXPOSURES:
         raise InputError(
             f"the stars of {field.observations[0].file} and the other exposures do not match: the frames do "
             f"not overlap, or their WCS is off by more than {MAX_POINTING_ERROR_ARCSEC:.0f} arcsec"

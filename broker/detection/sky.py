@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import sep
 
+from broker.arrays import Bytes, Floats, Image
 from broker.compiled import kernel
-from broker.detection.arrays import Bytes, Floats, Image
 from broker.exposures.exposure import BAD, Pixels
 
 CELL = 32  # pixels between the mesh's nodes: fine enough for vignetting and stars' haloes

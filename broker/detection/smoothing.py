@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from broker.arrays import Image
 from broker.compiled import kernel
-from broker.detection.arrays import Image
 
 
 def gaussian_taps(sigma: float) -> Image:

@@ -5,8 +5,8 @@ A fit, unlike a centroid, is not pulled aside by a masked pixel.
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Records
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Records
 from broker.detection.linear import solve_in_place
 from broker.detection.scratch import scratch
 from broker.detection.sky import CELL, Sky

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from broker.detection.arrays import Floats
+from broker.arrays import Floats
 from broker.detection.field import Field
 from broker.detection.psf import FWHM_PER_SIGMA
 from broker.detection.tracklet import STAMP_SIZE, Stamp

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Image, Mask, Records
+from broker.arrays import Floats, Image, Mask, Records
 from broker.detection.psf import TERMS, TYPICAL_TERMS, Psf, gaussians
 
 STAR_SNR = 20.0

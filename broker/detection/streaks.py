@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Indices, Records
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Indices, Records
 from broker.detection.faint import erase
 from broker.detection.geometry import distance_to_trail, tree_of
 from broker.detection.peaks import DIRECTIONS, LENGTH_STEP, Peaks, gain_of_length, value_at

@@ -6,7 +6,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from broker.detection.arrays import Floats, Points, Records
+from broker.arrays import Floats, Points, Records
 from broker.detection.difference import difference_images, filter_sigma
 from broker.detection.faint import LONGEST_PATH, LONGEST_TRAIL, seed_faint_tracks
 from broker.detection.field import Field
@@ -70,9 +70,8 @@ def _search_tile(field: Field, core: Floats, plan: _Plan) -> tuple[Fits, Records
     corner = complex(box[0], box[2])
     scene = cut_scene(field, box[None])
     images = difference_images(scene, box, len(field.hours), field.psf_sigma)
-    noise_length = 2 * np.sqrt(
-        np.pi * (filter_sigma(field.psf_sigma) ** 2 + 1 / 6)
-    )  # resampling adds a sixth
+    # Resampling adds a sixth of a square cell.
+    noise_length = 2 * np.sqrt(np.pi * (filter_sigma(field.psf_sigma) ** 2 + 1 / 6))
     peaks = find_peaks(images, noise_length)
     clutter = count_clutter(images, peaks)
     transients = (

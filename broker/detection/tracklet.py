@@ -6,9 +6,7 @@ RA and Dec lie on a made-up sky and must not be reported.
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
+from broker.arrays import Floats, Mask, Singles
 from broker.exposures.exposure import Observation
 
 STAMP_SIZE = 101
@@ -18,8 +16,8 @@ STAMP_SIZE = 101
 class Stamp:
     """A detector's own pixels around a detection, which lies in the central one."""
 
-    image: NDArray[np.float32]  # STAMP_SIZE square, image units, sky subtracted, NaN off the detector
-    mask: NDArray[np.bool_]  # True where a pixel is bad, hit by a cosmic ray, or off the detector
+    image: Singles  # STAMP_SIZE square, image units, sky subtracted, NaN off the detector
+    mask: Mask  # True where a pixel is bad, hit by a cosmic ray, or off the detector
     noise: float  # of blank sky, per pixel
     psf_fwhm_pixels: float
     # Arcsec east and north (rows) of a step of one pixel in x and in y (columns).
@@ -67,7 +65,7 @@ class Tracklet:
     dec: float
     east_arcsec_per_hour: float
     north_arcsec_per_hour: float
-    covariance: NDArray[np.float64]  # 4 x 4: east, north (arcsec), then their rates (arcsec/h)
+    covariance: Floats  # 4 x 4: east, north (arcsec), then their rates (arcsec/h)
     flux_njy: float | None  # mean of the exposures; None without a zero point
     flux_error_njy: float | None
     snr: float
@@ -82,9 +80,7 @@ class FieldQuality:
 
     grade: str  # "good" or "degraded"
     remarks: tuple[str, ...]  # why it is degraded, one line each
-    tied_to: (
-        str | None
-    )  # a reference catalogue's name, "Gaia" through the headers, "header"; None without WCS
+    tied_to: str | None  # a catalogue's name, "Gaia" through the headers, or "header"; None without a WCS
     registration_error_arcsec: float | None  # None where too few sources kept the header's WCS
     cosmic_fraction: float  # of pixels, in the worst exposure
     psf_fwhm_arcsec: float

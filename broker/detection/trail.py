@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from broker.arrays import Floats, Image, Records
 from broker.compiled import kernel
-from broker.detection.arrays import Floats, Image, Records
 from broker.detection.psf import TABLE_REACH, TABLE_STEPS
 
 # A trail in one exposure. Along and across it, lengths are in sigmas of the PSF.

@@ -1,7 +1,8 @@
 """FITS files to exposures."""
 
 from broker.exposures.exposure import Exposure, Observation
-from broker.exposures.fields import FieldFiles, Grouping, LeftOut, field_name, find_files, group_into_fields
+from broker.exposures.fields import FieldFiles, Grouping, group_into_fields
+from broker.exposures.finding import LeftOut, describe_all, find_files
 from broker.exposures.frames import Description, describe, open_exposure
 from broker.exposures.headers import IncompleteFileError
 from broker.exposures.layout import parts_of
@@ -16,7 +17,7 @@ __all__ = [
     "LeftOut",
     "Observation",
     "describe",
-    "field_name",
+    "describe_all",
     "find_files",
     "group_into_fields",
     "open_exposure",

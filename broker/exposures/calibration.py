@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from broker.arrays import Bytes, Singles
 from broker.errors import InputError, SettingsError
 from broker.exposures.exposure import BAD, Pixels, Window
 from broker.exposures.fits_file import FitsFile
@@ -72,7 +72,7 @@ class _Aligned:
     y0: int
     pedestal: float  # its own overscan level; NaN if it is trimmed or there is no overscan
 
-    def values(self, window: Window) -> NDArray[np.float32]:
+    def values(self, window: Window) -> Singles:
         x0, x1, y0, y1 = window
         return self.plane.values(region(Window(x0 - self.x0, x1 - self.x0, y0 - self.y0, y1 - self.y0)))
 
@@ -82,7 +82,7 @@ class _Recipe:
     """calibrated = (raw - constant - sum of weight * master) / (flat / flat_level)"""
 
     active: Window
-    blank: NDArray[np.uint8] | None
+    blank: Bytes | None
     constant: float
     subtracted: Sequence[tuple[float, _Aligned]]
     flat: _Aligned | None

@@ -9,7 +9,7 @@ from broker.exposures.camera import Camera, FlagBits, bits
 from broker.exposures.cards import Cards
 from broker.exposures.exposure import Observation
 from broker.exposures.headers import Hdu
-from broker.exposures.timing import DAY_S
+from broker.times import DAY_S
 
 VIS_FWHM_ARCSEC = 0.16
 NISP_FWHM_ARCSEC = 0.36

@@ -5,10 +5,13 @@ Pixels are 0-based, with the centre of the first at (0, 0); arrays are indexed `
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
 
-import numpy as np
-from numpy.typing import NDArray
+from broker.arrays import Bytes, Floats, Singles
+
+MIN_EXPOSURES = 3  # of a field, and of a track: any two points lie on a line
+MAX_EXPOSURES = 200
 
 # Bits of Pixels.flags.
 BAD = 1  # holds no information: dead, hot, blank, not finite or saturated
@@ -17,8 +20,9 @@ SUSPECT = 4  # the archive took it for a cosmic ray; it may be a mover, so it is
 
 Astrometry = Literal["gaia", "header", "rough", "none"]
 """How far the header's WCS can be trusted: tied to Gaia, solved, only a pointing, or made up from a scale."""
+TRUST_ORDER: tuple[Astrometry, ...] = get_args(Astrometry)  # the best first
 
-ToSky = Callable[[NDArray[np.float64], NDArray[np.float64]], tuple[NDArray[np.float64], NDArray[np.float64]]]
+ToSky = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
 class Window(NamedTuple):
@@ -33,8 +37,8 @@ class Window(NamedTuple):
 class Pixels(NamedTuple):
     """Fresh, writable, C-contiguous arrays in native byte order."""
 
-    image: NDArray[np.float32]  # calibrated, sky not subtracted, finite everywhere
-    flags: NDArray[np.uint8]
+    image: Singles  # calibrated, sky not subtracted, finite everywhere
+    flags: Bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +76,7 @@ class Observation:
 class Exposure:
     observation: Observation
     detectors: tuple[Detector, ...]
+    files: tuple[Path, ...] = ()  # all that its pixels depend on, if they come from files
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +84,9 @@ class ReferenceStars:
     """The part of a reference catalogue that covers a field, moved to the field's epoch."""
 
     name: str  # what positions tied to it are tied to
-    ra: NDArray[np.float64]  # ICRS degrees
-    dec: NDArray[np.float64]
-    mag: NDArray[np.float64]  # NaN where unknown
+    ra: Floats  # ICRS degrees
+    dec: Floats
+    mag: Floats  # NaN where unknown
 
 
 ReadReference = Callable[[float, float, float, float], ReferenceStars]

@@ -1,45 +1,32 @@
 """Sorting files, as they come from an archive or a night's observing, into fields."""
 
 import bisect
-import glob
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import get_args
 
 from broker.errors import InputError
-from broker.exposures.exposure import Astrometry, Observation
+from broker.exposures.exposure import MIN_EXPOSURES, TRUST_ORDER, Observation
+from broker.exposures.finding import LeftOut, describe_all
 from broker.exposures.footprint import Footprint
-from broker.exposures.frames import Description, describe
+from broker.exposures.frames import Description
 from broker.exposures.layout import split_product
-from broker.exposures.timing import DAY_S
 from broker.settings.frames import FrameSettings
+from broker.times import DAY_S, to_calendar
 
-MIN_EXPOSURES = 3
 MAX_GAP_HOURS = 8.0  # a longer pause starts another night
 MAX_SPAN_HOURS = 60.0  # nights are joined if none makes a field alone; even distant tracks bend by then
 MAX_VISIT_GAP_HOURS = 1.0  # Euclid's dithers are 18 minutes apart
-_FITS_SUFFIXES = tuple(
-    f".{base}{packing}" for base in ("fits", "fit", "fts") for packing in ("", ".gz", ".fz")
-)
 _SAME_INSTANT_S = 0.5
 _SQUARES_OVERLAP = 0.6  # circles round square frames meet well before the frames do
 _POINTING_ERROR_DEGREES = 1 / 60
-_MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
 class FieldFiles:
     id: str
     frames: tuple[Path, ...]  # those to search in time order, then those for colours
-
-
-@dataclass(frozen=True, slots=True)
-class LeftOut:
-    path: Path
-    reason: str  # one line, without the file's name
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,32 +44,13 @@ class _Frame:
     target: str | None
 
 
-def find_files(source: Path | str) -> list[Path]:
-    """The file itself, the FITS files anywhere below a folder, or those that match a glob."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        found = [
-            file
-            for file in path.rglob("*")
-            if file.name.lower().endswith(_FITS_SUFFIXES) and not file.name.startswith(".")
-        ]
-    elif not path.exists() and glob.escape(str(path)) != str(path):
-        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path.glob needs a root)
-        found = [match for match in matches if match.is_file()]
-    else:
-        return [path]
-    if not found:
-        raise InputError(f"{source}: no FITS files there")
-    return sorted(found)
-
-
 def group_into_fields(sources: Iterable[Path | str], settings: FrameSettings) -> Grouping:
     """Find the fields among files, folders and globs: three or more exposures of one place in one sitting.
 
     A faulty file that was named raises ``InputError``; one that a folder or glob brought in is left out.
     Finding no field at all raises too, with the likeliest cause.
     """
-    descriptions, faults = _describe_all(sources, settings)
+    descriptions, faults = describe_all(sources, settings)
     left_out = list(faults)
     frames = _without_repeats(list(_usable(descriptions, left_out)), left_out)
     searched = [frame for frame in frames if frame.searched]
@@ -105,24 +73,6 @@ def group_into_fields(sources: Iterable[Path | str], settings: FrameSettings) ->
     return Grouping(tuple(fields), tuple(sorted(left_out, key=lambda left: left.path)))
 
 
-def _describe_all(
-    sources: Iterable[Path | str], settings: FrameSettings
-) -> tuple[list[Description], list[LeftOut]]:
-    descriptions, faults, seen = [], [], set()
-    for source in sources:
-        for path in find_files(source):
-            if path.resolve() in seen:
-                continue
-            seen.add(path.resolve())
-            try:
-                descriptions.append(describe(path, settings))
-            except InputError as error:
-                if path == Path(source).expanduser():
-                    raise
-                faults.append(LeftOut(path, str(error).removeprefix(path.name).removeprefix(": ")))
-    return descriptions, faults
-
-
 def _usable(descriptions: Sequence[Description], left_out: list[LeftOut]) -> Iterator[_Frame]:
     faulty = {left.path for left in left_out}
     split_frames = {split_product(found.path) for found in descriptions if len(found.files) > 1}
@@ -142,7 +92,7 @@ def _without_repeats(frames: Sequence[_Frame], left_out: list[LeftOut]) -> list[
         return frame.observation.mjd
 
     def merit(frame: _Frame) -> tuple[int, bool, str]:
-        trust = get_args(Astrometry).index(frame.observation.astrometry)
+        trust = TRUST_ORDER.index(frame.observation.astrometry)
         return -trust, frame.path.suffix not in {".gz", ".fz"}, frame.path.name
 
     kept: list[_Frame] = []
@@ -229,14 +179,14 @@ def _names(groups: Sequence[Sequence[_Frame]]) -> list[str]:
     uses = Counter(group[0].observation.field for group in groups)
     names = []
     for first in (group[0].observation for group in groups):
-        names.append(first.field if first.field and uses[first.field] == 1 else field_name(first))
+        names.append(first.field if first.field and uses[first.field] == 1 else _dated_name(first))
     repeats = Counter(names)
     return [name if repeats[name] == 1 else f"{name}-{number}" for number, name in enumerate(names, 1)]
 
 
-def field_name(first: Observation) -> str:
+def _dated_name(first: Observation) -> str:
     """A name for the field that starts with this exposure, such as ``20190326T034207``."""
-    time = f"{_MJD_ZERO + timedelta(days=first.mjd):%Y%m%dT%H%M%S}"
+    time = f"{to_calendar(first.mjd):%Y%m%dT%H%M%S}"
     return f"{first.field}-{time}" if first.field else time
 
 

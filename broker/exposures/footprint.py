@@ -5,14 +5,9 @@ from dataclasses import dataclass, replace
 
 import erfa
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from broker.exposures.exposure import ToSky
-
-
-def unit_vectors(ra: ArrayLike, dec: ArrayLike) -> NDArray[np.float64]:
-    """Directions, x y z along the last axis, of positions in degrees."""
-    return np.asarray(erfa.s2c(np.radians(ra), np.radians(dec)))
+from broker.sphere import separation, to_ra_dec, unit_vectors
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +27,11 @@ class Footprint:
         ]
         vectors = unit_vectors(*np.concatenate(corners, axis=1))
         centre = vectors.mean(axis=0)
-        ra, dec = np.degrees(erfa.c2s(centre))
-        return cls(float(ra % 360), float(dec), float(np.degrees(erfa.sepp(vectors, centre).max())))
+        ra, dec = to_ra_dec(centre)
+        return cls(float(ra), float(dec), float(np.degrees(erfa.sepp(vectors, centre).max())))
 
     def widened(self, degrees: float) -> "Footprint":
         return replace(self, radius=self.radius + degrees)
 
     def separation(self, other: "Footprint") -> float:
-        return float(np.degrees(erfa.seps(*np.radians([self.ra, self.dec, other.ra, other.dec]))))
+        return separation(self.ra, self.dec, other.ra, other.dec)

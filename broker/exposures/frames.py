@@ -89,7 +89,8 @@ def open_exposure(path: Path, settings: FrameSettings) -> Exposure:
             read=CalibratedReader(read, part.name, image, masters) if masters else read,
         )
 
-    return Exposure(camera.observation, tuple(map(detector, parts)))
+    files = path, flag_path, *((settings.bias, settings.dark, settings.flat) if masters else ())
+    return Exposure(camera.observation, tuple(map(detector, parts)), tuple(filter(None, files)))
 
 
 def _read_headers(path: Path, settings: FrameSettings) -> list[Hdu]:

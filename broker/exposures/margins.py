@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from broker.arrays import Bytes
 from broker.errors import InputError
 from broker.exposures.euclid import is_vis
 from broker.exposures.exposure import Window
@@ -86,7 +86,7 @@ def _scan_margins(plane: Plane) -> Margins:
     return Margins(active, np.s_[:, columns - wide :] if wide_on_right else np.s_[:, :wide])
 
 
-def blank_border(plane: Plane) -> NDArray[np.uint8] | None:
+def blank_border(plane: Plane) -> Bytes | None:
     """Pixels, packed along rows, that hold a filler, as aligning or padding frames leaves at their edges."""
     edges = (np.s_[:1, :], np.s_[-1:, :], np.s_[:, :1], np.s_[:, -1:])
     fillers = set()

@@ -9,8 +9,9 @@ import numpy as np
 from broker.exposures.camera import Camera, FlagBits
 from broker.exposures.cards import Cards
 from broker.exposures.exposure import Astrometry, Observation
-from broker.exposures.timing import MJD_ZERO_JD, exposure_seconds, mid_exposure_mjd
+from broker.exposures.timing import exposure_seconds, mid_exposure_mjd
 from broker.exposures.wcs import has_distortion, wcs_fault
+from broker.times import MJD_ZERO_JD
 
 _PLAUSIBLE_GAIN = (0.01, 30.0)  # CMOS cameras put their amplifier's setting, such as 100, in GAIN
 _PLAUSIBLE_ZERO_POINT = (10.0, 40.0)
@@ -19,7 +20,7 @@ _WGS84 = 1
 
 
 def calibration_frame_type(cards: Cards) -> str | None:
-    """ "bias", "dark" or "flat" for a frame that says that it is one."""
+    """For a frame that says that it is a bias, a dark or a flat: that word."""
     found = re.search(r"BIAS|ZERO|DARK|FLAT", cards.upper("IMAGETYP", "OBSTYPE", "FRAME"))
     return found[0].lower().replace("zero", "bias") if found else None
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Bytes, Singles
 from broker.compiled import kernel
 from broker.exposures.camera import FlagBits
 from broker.exposures.exposure import BAD, SATURATED, SUSPECT, Pixels, Window
@@ -22,13 +23,13 @@ class Plane:
     file: FitsFile
     hdu: Hdu
 
-    def values(self, where: tuple[slice, slice]) -> NDArray[np.float32]:
+    def values(self, where: tuple[slice, slice]) -> Singles:
         """A fresh copy with BSCALE and BZERO applied, and NaN for BLANK."""
         stored = self.file.stored(self.hdu)[where]
         scale, zero = self.scaling()
         with np.errstate(over="ignore", invalid="ignore"):
             if abs(self.hdu.bitpix) >= 32 and (scale, zero) != (1, 0):  # float32 would round before BZERO
-                values: NDArray[np.float32] = (stored * np.float64(scale) + zero).astype(np.float32)
+                values: Singles = (stored * np.float64(scale) + zero).astype(np.float32)
             else:
                 values = stored.astype(np.float32)
                 if (scale, zero) != (1, 0):
@@ -99,8 +100,8 @@ def _convert(
     y0: int,
     masks: NDArray[np.uint32],
     saturation: np.float32,
-    image: NDArray[np.float32],
-    flags: NDArray[np.uint8],
+    image: Singles,
+    flags: Bytes,
 ) -> None:
     """Swap the bytes of a window, translate its flags, and flag what is saturated or not finite."""
     bad, saturated, suspect, summary = masks[0], masks[1], masks[2], masks[3]

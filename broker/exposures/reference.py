@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import erfa
 import numpy as np
 from numpy.typing import NDArray
 
-from broker.cache import Cache
+from broker.arrays import Floats
+from broker.cache import Cache, file_key
 from broker.errors import InputError, SettingsError
 from broker.exposures.exposure import ReadReference, ReferenceStars
-from broker.exposures.footprint import unit_vectors
 from broker.exposures.sky_cells import cell_of, cells_near, nested_healpix, points_in, within
 from broker.settings.frames import FrameSettings
-from broker.version import __version__
+from broker.sphere import local_axes, to_ra_dec
+from broker.times import julian_year
 
 if TYPE_CHECKING:
     from broker.tables import Table
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 GAIA_EPOCH = 2016.0  # of DR3; for a table with proper motions and no ref_epoch
 LARGE_FILE_BYTES = 20_000_000  # a smaller one is read again in a tenth of a second
 _DRIFT_DEGREES = 0.1  # Barnard's star needs 35 years for this
-_J2000_MJD = 51544.5
 _COLUMNS = {
     "ra": ("ra", "RA_ICRS", "ra_deg", "RAdeg", "RAJ2000"),
     "dec": ("dec", "DE_ICRS", "dec_deg", "DEdeg", "DEJ2000"),
@@ -79,8 +78,9 @@ class _Catalogue:
         stars = stars[np.sort(once)]
         directions = _directions_at(stars, mjd)
         inside = within(directions, ra, dec, radius)
-        ras, decs = np.degrees(erfa.c2s(directions[inside]))
-        return ReferenceStars(self._name, ras % 360, decs, stars["mag"][inside].astype(np.float64))
+        return ReferenceStars(
+            self._name, *to_ra_dec(directions[inside]), stars["mag"][inside].astype(np.float64)
+        )
 
     def _candidates(self, cells: Cells) -> Iterator[Path]:
         """All files, except those of the Gaia archive whose names put them elsewhere."""
@@ -94,13 +94,12 @@ class _Catalogue:
             yield file
 
     def _stars_in(self, file: Path, cells: Cells) -> Iterator[Stars]:
-        status = file.stat()
-        key = f"reference {__version__} {file.absolute()} {status.st_size} {status.st_mtime_ns}"
+        key = f"reference {file_key(file)}"
         if self._cache and key not in self._coverage and len(self._files) > 1:
             self._coverage[key] = self._cache.remember(f"{key} coverage", lambda: _covered_cells(file))
         if key in self._coverage and not np.isin(cells, self._coverage[key]).any():
             return
-        if self._cache and status.st_size > LARGE_FILE_BYTES:
+        if self._cache and file.stat().st_size > LARGE_FILE_BYTES:
             with self._cache.folder(key, lambda folder: _write_index(file, folder)) as folder:
                 yield from _read_index(folder, cells)
             return
@@ -146,12 +145,12 @@ def _gaia_release(table: "Table") -> str | None:
     return named[0] if named else None
 
 
-def _directions_at(stars: Stars, mjd: float) -> NDArray[np.float64]:
+def _directions_at(stars: Stars, mjd: float) -> Floats:
     """Moved along great circles, which holds at the poles too. ``pmra`` includes cos(dec), in mas a year."""
-    years = 2000 + (mjd - _J2000_MJD) / 365.25 - stars["epoch"].astype(np.float64)
-    east, north = unit_vectors(stars["ra"] + 90, 0), unit_vectors(stars["ra"], stars["dec"] + 90)
+    years = julian_year(mjd) - stars["epoch"].astype(np.float64)
+    outwards, east, north = local_axes(stars["ra"], stars["dec"])
     mas = (east * stars["pmra"][:, None] + north * stars["pmdec"][:, None]) * years[:, None]
-    moved: NDArray[np.float64] = unit_vectors(stars["ra"], stars["dec"]) + np.radians(mas / 3.6e6)
+    moved: Floats = outwards + np.radians(mas / 3.6e6)
     moved /= np.linalg.norm(moved, axis=1, keepdims=True)
     return moved
 

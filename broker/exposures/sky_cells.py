@@ -5,9 +5,9 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from broker.exposures.footprint import unit_vectors
+from broker.arrays import Floats, Mask
+from broker.sphere import unit_vectors
 
-Floats = NDArray[np.float64]
 _CELL_REACH_DEGREES = 0.71  # from the centre of a cell to its corners
 
 
@@ -21,8 +21,8 @@ def cells_near(ra: float, dec: float, radius: float) -> NDArray[np.int64]:
     return np.flatnonzero(within(_cell_centres(), ra, dec, radius + _CELL_REACH_DEGREES))
 
 
-def within(directions: Floats, ra: float, dec: float, radius: float) -> NDArray[np.bool_]:
-    inside: NDArray[np.bool_] = directions @ unit_vectors(ra, dec) >= np.cos(np.radians(min(radius, 180)))
+def within(directions: Floats, ra: float, dec: float, radius: float) -> Mask:
+    inside: Mask = directions @ unit_vectors(ra, dec) >= np.cos(np.radians(min(radius, 180)))
     return inside
 
 

@@ -3,19 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
-
-import erfa
 
 from broker.errors import InputError
 from broker.exposures.cards import Cards
+from broker.times import DAY_S, MJD_ZERO_JD, day_mjd, tai_to_utc
 
-DAY_S = 86400.0
-MJD_ZERO_JD = 2400000.5
 AGREEMENT_S = 2.0  # cards are often cut to whole seconds, or stamped by two programs
 _START, _MIDDLE, _END = 0.0, 0.5, 1.0
 _PLAUSIBLE_MJD = (15020, 88069)  # 1900 to 2100
-_MJD_ZERO_ORDINAL = date(1858, 11, 17).toordinal()
 _CARDS = {
     **dict.fromkeys(("DATE-OBS", "DATE-BEG", "MJD-OBS", "MJD-BEG", "EXPSTART"), _START),
     **dict.fromkeys(("DATE-AVG", "DATE-MID", "MJD-AVG", "MJD-MID", "MIDTIMJD"), _MIDDLE),
@@ -91,7 +86,7 @@ def _readings(cards: Cards, marks_by_keyword: dict[str, float]) -> Iterator[_Rea
 def _calendar_readings(cards: Cards, keyword: str, text: str, marks: float) -> Iterator[_Reading]:
     parts = _DATE.fullmatch(text)
     try:
-        day = date(*map(int, parts.groups()[:3])).toordinal() - _MJD_ZERO_ORDINAL if parts else None
+        day = day_mjd(*map(int, parts.groups()[:3])) if parts else None
     except ValueError:
         day = None
     if not parts or day is None or (parts[4] and not _clock(parts[4])):
@@ -135,6 +130,4 @@ def _to_utc(mjd: float, cards: Cards) -> float:
         return mjd
     if scale not in _SECONDS_TO_TAI:
         raise InputError(f"{cards.where}: TIMESYS = {scale} is not UTC, TAI, GPS, TT or TDB")
-    # The bare ufunc does not warn about years past the table of leap seconds.
-    whole, fraction, _ = erfa.ufunc.taiutc(MJD_ZERO_JD, mjd + _SECONDS_TO_TAI[scale] / DAY_S)
-    return float(whole - MJD_ZERO_JD + fraction)
+    return tai_to_utc(mjd + _SECONDS_TO_TAI[scale] / DAY_S)

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from broker.arrays import Floats
 from broker.errors import InputError
 from broker.exposures.cards import Cards
 from broker.exposures.exposure import ToSky
 from broker.exposures.fits_file import ASTROPY_LOCK, quiet_astropy
 from broker.exposures.headers import Hdu
 
-Floats = NDArray[np.float64]
 _Terms = tuple[tuple[float, int, int, int], ...]  # coefficient; powers of own axis, other axis and radius
 
 MAX_ARCSEC_PER_PIXEL = 600.0  # anything coarser is a placeholder, such as CDELT = 1
@@ -167,12 +166,8 @@ class _AstropySky:
                 else:
                     self._wcs = WCS(header)
                 self._is_icrs = wcs_to_celestial_frame(self._wcs).name == "icrs"
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            MemoryError,
-        ) as error:  # wcslib reports bad distortions as MemoryError
+        # wcslib reports bad distortions as MemoryError.
+        except (ValueError, KeyError, TypeError, MemoryError) as error:
             cause = " ".join(str(error).split())
             raise InputError(f"{cards.where}: unusable WCS ({cause}); solve the frame again") from error
 

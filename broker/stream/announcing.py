@@ -13,10 +13,11 @@ from broker.exposures import (
     IncompleteFileError,
     LeftOut,
     describe,
+    describe_all,
     find_files,
     group_into_fields,
 )
-from broker.exposures.fields import MIN_EXPOSURES
+from broker.exposures.exposure import MIN_EXPOSURES
 from broker.settings import Settings
 from broker.stream.cluster import Cluster
 from broker.stream.field_record import EUCLID_DITHERS
@@ -51,9 +52,10 @@ def notices_for(
         )
         for url in urls
     ]
-    frames = list(
-        _describe_frames([source for source in sources if source not in urls], settings, on_left_out)
-    )
+    found, faults = describe_all([source for source in sources if source not in urls], settings)
+    for left_out in (*faults, *(LeftOut(each.path, each.reason) for each in found if each.reason)):
+        on_left_out(left_out)
+    frames = [each for each in found if not each.reason]
     for name, members in _by_field(frames, field, settings, on_left_out).items():
         count = dithers or _dithers_among(members)
         notices += [replace(_notice(frame, name), expected_dithers=count) for frame in members]
@@ -88,7 +90,7 @@ class Watcher:
             except (IncompleteFileError, OSError):
                 continue
             except InputError as error:
-                self._on_left_out(_left_out(path, error))
+                self._on_left_out(LeftOut.faulty(path, error))
             self._done.add(path)
         return notices
 
@@ -109,24 +111,6 @@ class Watcher:
         if name := self._field or _euclid_field(found):
             return replace(_notice(found, name), expected_dithers=self._dithers)
         raise InputError("its header names no Euclid observation; give --field")
-
-
-def _describe_frames(
-    sources: Sequence[str], settings: Settings, on_left_out: OnLeftOut
-) -> Iterator[Description]:
-    for source in sources:
-        for path in find_files(source):
-            try:
-                found = describe(path, settings)
-            except InputError as error:
-                if path == Path(source).expanduser():
-                    raise
-                on_left_out(_left_out(path, error))
-                continue
-            if found.reason:
-                on_left_out(LeftOut(path, found.reason))
-            else:
-                yield found
 
 
 def _by_field(
@@ -170,7 +154,3 @@ def _dithers_among(frames: Sequence[Description]) -> int | None:
 def _notice(frame: Description, field: str) -> Notice:
     assert frame.observation
     return Notice(field, str(frame.path.resolve()), frame.path.stat().st_size).describing(frame.observation)
-
-
-def _left_out(path: Path, error: InputError) -> LeftOut:
-    return LeftOut(path, str(error).removeprefix(f"{path.name}: "))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import structlog
 
 from broker import avro
-from broker.alerts.records import Layout
+from broker.layouts import Layout
 from broker.stream import metrics
 from broker.stream.cluster import Cluster
 from broker.stream.ledger import Ledger

@@ -22,6 +22,7 @@ from confluent_kafka import Producer
 from broker.alerts import Alert, current_alerts, write_results
 from broker.errors import BrokerError
 from broker.settings import load_settings
+from broker.sphere import separation
 from broker.stream.announcing import announce, notices_for
 from broker.stream.cluster import Cluster
 from broker.stream.reprocessing import field_records
@@ -122,9 +123,7 @@ def _compare(truth: Path, alerts: Sequence[Alert]) -> Iterator[Injected]:
             ra, dec, mjd = float(row["ra"]), float(row["dec"]), float(row["mjd"])
             places = ((alert, alert.predict(mjd)) for alert in alerts)
             near = (
-                alert
-                for alert, at in places
-                if 3600 * math.hypot((at.ra - ra) * math.cos(math.radians(dec)), at.dec - dec) < _MATCH_ARCSEC
+                alert for alert, at in places if 3600 * separation(ra, dec, at.ra, at.dec) < _MATCH_ARCSEC
             )
             rate = math.hypot(float(row["rate_ra"]), float(row["rate_dec"]))
             yield Injected(float(row["mag"]), rate, int(row["exposures"]), next(near, None))

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 
 from broker.errors import InputError
-from broker.exposures.fields import MIN_EXPOSURES
+from broker.exposures.exposure import MAX_EXPOSURES, MIN_EXPOSURES
 from broker.settings import StreamSettings
 from broker.stream.field_record import FieldRecord, Frame
 from broker.stream.jobs import Failed, Job, Outcome, Prepare, Prepared, Search, Searched
-from broker.stream.notice import MAX_DITHERS, Notice
+from broker.stream.notice import Notice
 
-MAX_NOTICES = 4 * MAX_DITHERS  # of one field; with its tracks, its record has to fit in a message
+MAX_NOTICES = 4 * MAX_EXPOSURES  # of one field; with its tracks, its record has to fit in a message
 MAX_CRASHES = 3  # the first may be a neighbour's doing; the others happen with the machine to itself
 _RETRY_S = (0.5, 30.0)  # least and most
 

@@ -6,9 +6,10 @@ from typing import Literal
 
 from broker import avro
 from broker.alerts import Track
-from broker.alerts.records import Layout
+from broker.alerts.records import QUALITY
 from broker.alerts.tracks import Sighting
 from broker.detection.tracklet import FieldQuality
+from broker.layouts import Layout
 from broker.stream.notice import NOTICE, Notice
 
 EUCLID_DITHERS = 4
@@ -67,5 +68,5 @@ _LAYOUT = Layout(
     waiting=NOTICE,
     frames=Layout(Frame, notice=NOTICE),
     tracks=Layout(Track, sightings=Layout(Sighting)),
-    quality=Layout(FieldQuality, tuples=["remarks"]),
+    quality=QUALITY,
 )

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 
 from broker import avro
-from broker.alerts.records import Layout
 from broker.errors import InputError
 from broker.exposures import Observation
-from broker.exposures.fields import MIN_EXPOSURES
+from broker.exposures.exposure import MAX_EXPOSURES, MIN_EXPOSURES
+from broker.layouts import Layout
 from broker.stream.topics import require_key
+from broker.times import DAY_S
 
 MAX_NOTICE_BYTES = 65_536
-MAX_DITHERS = 200
 _MAX_TEXT_BYTES = 2048
-_DAY_S = 86_400
 _SAME_INSTANT_S = 0.005
 
 
@@ -44,9 +43,9 @@ class Notice:
             raise InputError(f"a frame cannot have {self.size} bytes and the dither number {self.dither}")
         if not all(math.isfinite(time or 0) for time in (self.start_mjd_utc, self.announced_at)):
             raise InputError("a notice's times must be finite")
-        if self.expected_dithers is not None and not MIN_EXPOSURES <= self.expected_dithers <= MAX_DITHERS:
+        if self.expected_dithers is not None and not MIN_EXPOSURES <= self.expected_dithers <= MAX_EXPOSURES:
             raise InputError(
-                f"a field has {MIN_EXPOSURES} to {MAX_DITHERS} dithers, not {self.expected_dithers}"
+                f"a field has {MIN_EXPOSURES} to {MAX_EXPOSURES} dithers, not {self.expected_dithers}"
             )
 
     def describing(self, observation: Observation) -> "Notice":
@@ -55,7 +54,7 @@ class Notice:
             self,
             instrument=observation.instrument,
             band=observation.band,
-            start_mjd_utc=observation.mjd - observation.duration_s / 2 / _DAY_S,
+            start_mjd_utc=observation.mjd - observation.duration_s / 2 / DAY_S,
             dither=observation.dither,
         )
 
@@ -63,7 +62,7 @@ class Notice:
         """Whatever their paths."""
         if self.start_mjd_utc is None or other.start_mjd_utc is None:
             return False
-        apart_s = abs(self.start_mjd_utc - other.start_mjd_utc) * _DAY_S
+        apart_s = abs(self.start_mjd_utc - other.start_mjd_utc) * DAY_S
         return (self.instrument, self.band) == (other.instrument, other.band) and apart_s < _SAME_INSTANT_S
 
     def encode(self) -> bytes:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from broker import avro
-from broker.alerts.records import Layout
 from broker.classification import Measurement
+from broker.layouts import Layout
 from broker.stream.photometry import MEASUREMENT, Photometry
 
 MAX_PER_BAND = 50  # by band, so that years of LSST never push out Euclid's few

@@ -5,8 +5,8 @@ from dataclasses import replace
 from confluent_kafka import Message
 
 from broker import avro
-from broker.alerts.records import Layout
-from broker.classification import Taxonomy, TaxonomyClassifier
+from broker.alerts.records import TAXONOMY
+from broker.classification import TaxonomyClassifier
 from broker.stream import metrics
 from broker.stream.dead_letters import set_aside
 from broker.stream.ledger import Ledger
@@ -16,7 +16,6 @@ from broker.stream.topics import Outgoing
 from broker.version import __version__
 
 _POLL_S = 0.25
-_TAXONOMY = Layout(Taxonomy, tuples=["bands"])
 
 
 class ObjectService:
@@ -57,7 +56,7 @@ class ObjectService:
             "object": record.object,
             "revision": record.revision,
             "measurements": len(record.entries),
-            "taxonomy": _TAXONOMY.to_record(taxonomy),
+            "taxonomy": TAXONOMY.to_record(taxonomy),
             "model": self._classifier.model_id,
             "code": __version__,
         }

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from broker import avro
 from broker.alerts import Alert
-from broker.alerts.records import Layout
 from broker.classification import Measurement, is_rubin_record, measurements_from_fluxes, read_rubin_packet
 from broker.errors import InputError
+from broker.layouts import Layout
 from broker.stream.topics import Outgoing, require_key
 
 MAX_MESSAGE_BYTES = 4_000_000

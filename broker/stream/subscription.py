@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Generator
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from confluent_kafka import KafkaException, TopicPartition
@@ -13,6 +13,7 @@ from broker.errors import SettingsError, UnavailableError
 from broker.settings import StreamSettings
 from broker.stream.cluster import Cluster
 from broker.stream.reading import high_watermark, is_end, place_of
+from broker.times import with_zone
 
 if TYPE_CHECKING:
     from astropy.time import Time
@@ -244,4 +245,4 @@ def _parse_since(since: Since) -> _Start:
             raise SettingsError(
                 f"cannot start from {since!r}; give earliest, now, or a UTC time such as 2025-03-19T12:00"
             ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return with_zone(moment)

@@ -12,8 +12,8 @@ from broker.alerts.known.ephemeris import compute_ephemerides, observer_position
 from broker.alerts.known.mpcorb import read_mpcorb
 from broker.alerts.known.sieve import orbits_near
 from broker.alerts.prediction import predict
-from broker.alerts.sky import local_axes, separation, to_ra_dec
 from broker.settings import Settings
+from broker.sphere import local_axes, separation, to_ra_dec
 from tests.alerts.horizons import bodies
 from tests.alerts.made_up import MJD, MOVER, QUALITY, make_tracklet
 from training.simulation.orbits import write_main_belt

@@ -9,9 +9,9 @@ from broker.alerts import AlertBuilder, Finding
 from broker.alerts.known.ephemeris import compute_ephemerides, observer_position_au
 from broker.alerts.known.mpcorb import read_mpcorb
 from broker.alerts.known.sieve import orbits_near
-from broker.alerts.sky import local_axes, to_ra_dec
 from broker.errors import SettingsError
 from broker.settings import Settings
+from broker.sphere import local_axes, to_ra_dec
 from tests.alerts.horizons import bodies, tracklet_of
 from tests.alerts.made_up import L2_KM, MJD, MOVER, QUALITY, build, make_alert, make_tracklet
 from training.simulation.orbits import mpcorb_line

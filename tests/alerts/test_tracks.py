@@ -3,7 +3,7 @@ import dataclasses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.alerts import Track
+from broker.stream.field_record import FieldRecord
 from tests.alerts.made_up import build, make_tracklet
 
 
@@ -56,7 +56,7 @@ def test_over_any_revisions_an_object_has_one_id_and_each_loss_is_announced_once
     for revision, present in enumerate(revisions, 1):
         tracklets = [make_tracklet(x=100.0 * number + revision / 3) for number in present]
         alerts, tracks = build(tracklets, revision=revision, previous=tracks)
-        tracks = [Track.from_dict(track.to_dict()) for track in tracks]
+        tracks = FieldRecord.decode(FieldRecord("field", tracks=tuple(tracks)).encode()).tracks
         for number, alert in zip(present, alerts, strict=False):
             assert id_of.setdefault(number, alert.alert_id) == alert.alert_id
         assert sorted(a.alert_id for a in alerts if a.withdrawn) == sorted(id_of[n] for n in before - present)

@@ -15,9 +15,10 @@ import numpy as np
 
 from broker.classification import StampClassifier
 from broker.settings import load_settings
+from training.frames import registered_field, searched_exposures
 from training.release import confusion, confusion_table
 from training.stamps.card import ANSWERS
-from training.stamps.own_stamps import registered_field, stamp_at
+from training.stamps.own_stamps import stamp_at
 from training.stamps.populations import ARTEFACT, GALAXY, MOVER, STAR, Example
 
 FAINTEST = 26
@@ -30,7 +31,7 @@ def referee_examples(folder, seed):
         referee["parser"]().parse_args([str(folder), "--seed", seed, "--movers", "900"]),
         referee["Conditions"](),
     )
-    field = registered_field(sorted(Path(folder).glob("dither?.fits")), load_settings())
+    field = registered_field(searched_exposures(sorted(Path(folder).glob("dither?.fits")), load_settings()))
     rng = np.random.default_rng(0)
     for index, (detector, prepared) in enumerate(field.detectors):
         dither, corner = (

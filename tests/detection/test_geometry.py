@@ -10,15 +10,15 @@ from broker.detection.geometry import (
     distance_to_trail,
     fit_map,
     map_points,
-    unit_vectors,
 )
 from broker.detection.patterns import bend, match_pattern
+from broker.sphere import local_axes
 
 
 @st.composite
 def planes(draw):
     ra, dec = draw(st.sampled_from([0.0, 359.999, 123.4])), draw(st.floats(-90, 90))
-    centre, east, north = unit_vectors(np.array(ra), np.array(dec))
+    centre, east, north = local_axes(np.array(ra), np.array(dec))
     turn, flip = draw(st.floats(0, 6.3)), draw(st.sampled_from([1, -1]))
     along_u, along_v = np.cos(turn) * east + np.sin(turn) * north, np.cos(turn) * north - np.sin(turn) * east
     return Plane.facing(centre, along_u, flip * along_v, 0.1)

@@ -64,7 +64,7 @@ def test_proper_motions_are_applied_to_the_gaia_archives_formats(tmp_path, name,
 @pytest.mark.parametrize("indexed", [False, True])
 def test_only_the_stars_around_the_field_are_returned(tmp_path, monkeypatch, whole_sky, centre, indexed):
     monkeypatch.setattr(reference, "LARGE_FILE_BYTES", 0)
-    monkeypatch.setattr(tables, "_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(tables.formats, "_FITS_BLOCK_BYTES", 80_000)
     whole_sky.write(tmp_path / "sky.fits")
     stars = reader(tmp_path / "sky.fits", Cache(tmp_path, 10**9) if indexed else None)(*centre, 5, MJD)
     inside = (

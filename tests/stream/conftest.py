@@ -5,10 +5,8 @@ from training.local_kafka import LocalKafka
 
 
 @pytest.fixture(scope="session")
-def kafka(require, tmp_path_factory):
+def kafka(kafka_tools, tmp_path_factory):
     """Apache Kafka, shared by the tests of one process."""
-    require("java")
-    require("mvn")
     with LocalKafka(tmp_path_factory.mktemp("kafka")) as broker:
         yield broker
 

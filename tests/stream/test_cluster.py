@@ -17,10 +17,8 @@ PASSWORD = "correct-horse-battery"
 
 
 @pytest.fixture(scope="module")
-def secured(require, tmp_path_factory):
+def secured(kafka_tools, require, tmp_path_factory):
     """Settings that reach a broker through TLS, as a user with a password."""
-    require("java")
-    require("mvn")
     folder = tmp_path_factory.mktemp("secured")
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     options = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kafka -addext subjectAltName=IP:127.0.0.1"

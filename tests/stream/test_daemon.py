@@ -68,9 +68,7 @@ def test_a_worker_that_hangs_is_replaced(stream_settings, tmp_path):
         site.daemon.wait_for("worker replaced")
 
 
-def test_sigterm_stops_the_daemon_in_mid_work_while_kafka_is_away(require, tmp_path):
-    require("java")
-    require("mvn")
+def test_sigterm_stops_the_daemon_in_mid_work_while_kafka_is_away(kafka_tools, tmp_path):
     with LocalKafka(tmp_path / "kafka") as kafka, Site(own_topics(kafka, tmp_path), tmp_path) as site:
         (notice,) = site.notices(small_field(site.root, 1).frames[0].rename(site.root / "slow.fits"))
         (site.root / "slow.fits.hold").touch()

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from numpy.typing import NDArray
 
 import broker
 from broker.alerts import Alert, write_results
 from broker.alerts.known.matching import KnownObjects
+from broker.arrays import Floats
 from broker.cache import Cache
 from broker.classification import BANDS, Measurement, StampClassifier, TaxonomyClassifier
 from broker.classification.photometry import Photometry
@@ -34,7 +34,7 @@ def many_alerts(bench: Bench, count: int) -> list[Alert]:
     return [replace(alert, alert_id=f"bench{number:014d}") for number, alert in enumerate(alerts)]
 
 
-def noisy_magnitudes(count: int) -> NDArray[np.float64]:
+def noisy_magnitudes(count: int) -> Floats:
     """By object and band: S types."""
     colours = typical_colours("S")
     return np.random.default_rng(0).normal(

@@ -2,10 +2,10 @@
 
 import click
 
-from broker.cli._options import Command
+from broker.cli._options import together
 from training.simulation.plan import ARTEFACT_SETS, ARTEFACTS
 
-_OPTIONS = (
+simulation_options = together(
     click.option("--seed", type=int, default=1, show_default=True),
     click.option("--ccds", type=int, help="CCDs along a side: 1 by default, 6 for all of VIS."),
     click.option("--pixels", type=int, help="Side of a smaller quadrant; without --ccds, of the only one."),
@@ -21,9 +21,3 @@ _OPTIONS = (
     ),
     click.option("--raw", is_flag=True, help="Raw frames with a rough WCS, and master bias, dark and flat."),
 )
-
-
-def simulation_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

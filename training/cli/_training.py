@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from broker.cli._options import FILE, FOLDER
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -13,13 +15,13 @@ if TYPE_CHECKING:
 out_option = click.option(
     "--out",
     required=True,
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Folder for the model, its card and its plots. A worse model goes to its subfolder rejected.",
 )
 seed_option = click.option("--seed", type=click.IntRange(0), default=1, show_default=True)
 current_option = click.option(
     "--current",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="The model to beat; by default the one that the settings name, or the shipped one.",
 )
 

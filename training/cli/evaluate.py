@@ -1,4 +1,4 @@
-"""``sso-train evaluate``"""
+"""``sso-train evaluate``."""
 
 import math
 from dataclasses import fields, replace
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from broker.cli._options import config_option, search_options
+from broker.cli._options import FOLDER, config_option, search_options
 from training.cli._simulation import simulation_options
 from training.cli._training import progress_bars
 from training.simulation.plan import Simulation
@@ -28,9 +28,7 @@ _FEWEST_INJECTED = 150
 
 @click.command()
 @click.argument("frames", nargs=-1)
-@click.option(
-    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for results."
-)
+@click.option("--out", required=True, type=FOLDER, help="Folder for results.")
 @click.option(
     "--trials",
     type=click.IntRange(1),

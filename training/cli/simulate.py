@@ -1,17 +1,18 @@
-"""``sso-train simulate``"""
+"""``sso-train simulate``."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
+from broker.cli._options import FOLDER
 from broker.errors import InputError
 from training.cli._simulation import simulation_options
 from training.cli._training import progress_bars
 
 
 @click.command()
-@click.argument("out", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("out", type=FOLDER)
 @simulation_options
 @click.option("--dithers", type=int, help="Number of long exposures; 4 by default.")
 @click.option("--ra", type=float, help="Of the field's centre, degrees.")

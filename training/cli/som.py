@@ -1,4 +1,4 @@
-"""sso-train som"""
+"""``sso-train som``."""
 
 import itertools
 from dataclasses import replace

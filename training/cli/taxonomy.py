@@ -1,11 +1,11 @@
-"""sso-train taxonomy"""
+"""``sso-train taxonomy``."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from broker.cli._options import config_option
+from broker.cli._options import FILE, config_option
 from training.cli._training import current_option, deliver, out_option, progress_bars, seed_option
 
 
@@ -15,7 +15,7 @@ from training.cli._training import current_option, deliver, out_option, progress
     "--spectra",
     "tables",
     multiple=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Your classified spectra, in place of the public ones. May be repeated.",
 )
 @click.option("--with-public", is_flag=True, help="Add the public spectra to yours.")

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.progress import Progress
 
+from broker.arrays import Floats
 from broker.classification import BANDS, SUBTYPES
 from broker.classification.model_file import Contract, ModelFile
-from broker.classification.photometry import Floats
 from broker.classification.taxonomy import CONTRACT, MEMBERSHIP, Taxonomies, TaxonomyClassifier
 from training.colours import card
 from training.colours.export import voters_graph

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Singles = NDArray[np.float32]
+from broker.arrays import Singles
 
 _STACK = 16  # networks at a time: their activations still fit the processor's cache
 _MOMENTUM, _VARIANCE_MOMENTUM, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants

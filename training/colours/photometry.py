@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 import speclite.filters
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from broker.arrays import Floats
 from broker.classification import BANDS, SUBTYPES
 from broker.classification.taxonomy import TaxonomyClassifier
 from broker.errors import InputError
@@ -23,12 +24,12 @@ GRID_NM = np.arange(380.0, 2101.0, 5.0)
 _EDGE_NM = 50.0  # a spectrum is continued with the slope of this much of its end
 
 
-def band_reflectances(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> NDArray[np.float64]:
+def band_reflectances(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> Floats:
     """Mean reflectance in each of BANDS, weighted by solar photons. Spectra run along the last axis."""
     return on_grid(wavelength_nm, reflectance) @ _photon_weights().T
 
 
-def magnitudes(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> NDArray[np.float64]:
+def magnitudes(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> Floats:
     """AB magnitudes in BANDS of a sunlit surface, with I_E at zero."""
     mags = SUN_MAGS - 2.5 * np.log10(band_reflectances(wavelength_nm, reflectance))
     return np.asarray(mags - mags[..., [BANDS.index("I_E")]])
@@ -43,11 +44,11 @@ def typical_colours(subtype: str) -> dict[str, float]:
     return dict(zip(BANDS, (mags - mags[BANDS.index("I_E")]).tolist(), strict=True))
 
 
-def on_grid(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> NDArray[np.float64]:
+def on_grid(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> Floats:
     """Resample to GRID_NM. A quarter of the g band lies below the 450 nm at which most spectra start."""
     wavelength = np.asarray(wavelength_nm, float)
 
-    def resample(spectrum: NDArray[np.float64]) -> NDArray[np.float64]:
+    def resample(spectrum: Floats) -> Floats:
         known = np.isfinite(spectrum)
         x, y = wavelength[known], spectrum[known]
         blue_slope = (np.interp(x[0] + _EDGE_NM, x, y) - y[0]) / _EDGE_NM
@@ -59,7 +60,7 @@ def on_grid(wavelength_nm: ArrayLike, reflectance: ArrayLike) -> NDArray[np.floa
 
 
 @functools.cache
-def _photon_weights() -> NDArray[np.float64]:
+def _photon_weights() -> Floats:
     photons = GRID_NM**-4 / np.expm1(_SECOND_RADIATION_NM_K / (GRID_NM * _SUN_KELVIN))
     curves = (speclite.filters.load_filter(name) for name in _CURVES)
     weights = photons * np.array([np.interp(GRID_NM, c.wavelength / 10, c.response, 0, 0) for c in curves])

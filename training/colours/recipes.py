@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask, Singles
 from broker.classification import SUBTYPES
 from broker.classification.colour_features import ColourSpace
-from broker.classification.photometry import Floats, Photometry
+from broker.classification.photometry import Photometry
 from broker.settings import ClassificationSettings
-from training.colours.network import Networks, Schedule, Singles, train_networks
+from training.colours.network import Networks, Schedule, train_networks
 from training.colours.photometry import GRID_NM, band_reflectances
 from training.colours.spectra import Spectra
 from training.colours.surveys import LSST, fit_colour_space, observe_anyhow
@@ -66,7 +67,7 @@ def published_features(spectra: Spectra) -> Singles:
 
 def train_as_published(
     spectra: Spectra,
-    seen: list[NDArray[np.bool_]],
+    seen: list[Mask],
     recipe: Recipe,
     rng: np.random.Generator,
     advance: Advance,
@@ -78,7 +79,7 @@ def train_as_published(
     return train_networks(features, targets, rows, recipe.schedule, rng, advance)
 
 
-def held_out(spectra: Spectra, folds: int | None, rng: np.random.Generator) -> Iterator[NDArray[np.bool_]]:
+def held_out(spectra: Spectra, folds: int | None, rng: np.random.Generator) -> Iterator[Mask]:
     """Each fold's test spectra. Asteroids are dealt out whole, class by class."""
     _, first, asteroid = np.unique(spectra.asteroids, return_index=True, return_inverse=True)
     folds = min(folds or len(first), len(first))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from broker.classification.photometry import Floats
+from broker.arrays import Floats
 from broker.classification.taxonomy import MEMBERSHIP
 from training.release import confusion, recall_and_precision
 

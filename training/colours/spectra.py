@@ -10,8 +10,8 @@ import numpy as np
 import pooch
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask
 from broker.classification import SUBTYPES
-from broker.classification.photometry import Floats
 from broker.errors import InputError, UnavailableError
 from broker.tables import Table, read_table
 from training.colours.photometry import GRID_NM, magnitudes, on_grid
@@ -55,7 +55,7 @@ class Spectra:
     def __len__(self) -> int:
         return len(self.asteroids)
 
-    def select(self, rows: NDArray[np.bool_]) -> "Spectra":
+    def select(self, rows: Mask) -> "Spectra":
         return Spectra(self.asteroids[rows], self.classes[rows], self.reflectance[rows])
 
 

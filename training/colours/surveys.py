@@ -5,9 +5,10 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Mask
 from broker.classification import BANDS, SUBTYPES
 from broker.classification.colour_features import ColourSpace
-from broker.classification.photometry import COLOURS, Floats, Photometry
+from broker.classification.photometry import COLOURS, Photometry
 from training.colours.photometry import GRID_NM, magnitudes
 
 LSST = np.array([band in "grizy" for band in BANDS])
@@ -64,7 +65,7 @@ def observe_anyhow(mags: Floats, rotation_mag: float, rng: np.random.Generator) 
     """Measure each object with its own choice of bands and errors, as varied as surveys are."""
     count = len(mags)
 
-    def chance(probability: float) -> NDArray[np.bool_]:
+    def chance(probability: float) -> Mask:
         return rng.random((count, 1)) < probability
 
     def error_level() -> Floats:

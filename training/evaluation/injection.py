@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from broker.detection.field import NANOJANSKY_ZERO_POINT, Field, assemble_field
+from broker.arrays import Floats, Image, Points
 from broker.detection.geometry import map_points
-from broker.detection.preparation import PreparedDetector, PreparedExposure, prepare_detectors
+from broker.detection.preparation import PreparedDetector
 from broker.detection.psf import FWHM_PER_SIGMA
 from broker.exposures.exposure import Detector, Exposure, Pixels, ReadReference, Window
+from broker.magnitudes import NANOJANSKY_ZERO_POINT
 from training.evaluation.matching import Truth
 from training.evaluation.scores import Range
-from training.simulation.drawing import Floats, Positions
+from training.frames import registered_field
 from training.simulation.geometry import Panel, on_plane
-from training.simulation.psf import OFFSETS, RADIUS, Image, PixelResponse
+from training.simulation.psf import OFFSETS, RADIUS, PixelResponse
 from training.simulation.tables import EDGE_PIXELS
 
 INSTRUMENTAL_ZERO_POINT = 25.0  # of one count a second
@@ -40,9 +40,7 @@ class Injector:
     """Learns the frames' registration, transparency and PSF, so that movers are drawn as a star would be."""
 
     def __init__(self, exposures: Sequence[Exposure], read_reference: ReadReference | None) -> None:
-        with ThreadPoolExecutor(2) as pool:
-            prepared = [PreparedExposure(each, prepare_detectors(each, pool)) for each in exposures]
-        self._field: Field = assemble_field(prepared, read_reference)
+        self._field = registered_field(exposures, read_reference)
         placements = self._field.placements
         self._homes = np.flatnonzero(placements["exposure"] == len(exposures) // 2)
         pixels = np.array([math.prod(self._field.detectors[index][0].shape) for index in self._homes])
@@ -111,8 +109,8 @@ class _Patch:
 def _draw(
     detector: Detector,
     prepared: PreparedDetector,
-    starts: Positions,
-    ends: Positions,
+    starts: Points,
+    ends: Points,
     fluxes: Floats,
     rng: np.random.Generator,
 ) -> list[_Patch]:

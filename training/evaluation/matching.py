@@ -8,11 +8,11 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from broker.alerts import Alert
+from broker.arrays import Floats, Points, median_point
 from broker.errors import InputError
-from broker.exposures.fields import MIN_EXPOSURES
-from broker.exposures.footprint import unit_vectors
+from broker.exposures.exposure import MIN_EXPOSURES
+from broker.sphere import ARCSEC, unit_vectors
 from broker.tables import read_table
-from training.simulation.drawing import Floats, Positions
 from training.simulation.geometry import on_plane
 
 MATCH_ARCSEC = 0.5  # or the PSF's width, if that is more
@@ -27,7 +27,7 @@ class Truth:
     ra: Floats
     dec: Floats
     mjd: Floats
-    rate: Positions  # east + i north, arcsec/h
+    rate: Points  # east + i north, arcsec/h
     mag: Floats
     exposures: Floats  # in how many it lies on a detector
 
@@ -94,9 +94,7 @@ def match(alerts: Sequence[Alert], truth: Truth) -> dict[int, int]:
     reach = (
         _COMMON_SHIFT_ARCSEC + floor + np.abs(rates) * (hours_apart + 2 * _MATCH_SHARE_OF_TRACK * half_hours)
     )
-    near = cKDTree(unit_vectors(truth.ra, truth.dec)).query_ball_point(
-        unit_vectors(ra, dec), np.radians(reach / 3600)
-    )
+    near = cKDTree(unit_vectors(truth.ra, truth.dec)).query_ball_point(unit_vectors(ra, dec), reach * ARCSEC)
     alert, mover = np.repeat(np.arange(len(near)), list(map(len, near))), np.concatenate(near).astype(int)
 
     true_rate = truth.rate[mover]
@@ -114,8 +112,7 @@ def match(alerts: Sequence[Alert], truth: Truth) -> dict[int, int]:
     closest = np.flatnonzero(alike)[np.argsort(rate_error[alike] / np.abs(true_rate[alike]))[:50]]
     shift = max([0j, *offset[closest]], key=agreeing)
     if shift and agreeing(shift) >= max(_FEWEST_FOR_SHIFT, 2 * agreeing(0j)):
-        shared = offset[alike & (np.abs(offset - shift) < tolerance)]
-        offset -= complex(np.median(shared.real), np.median(shared.imag))
+        offset -= median_point(offset[alike & (np.abs(offset - shift) < tolerance)])
     miss = (np.abs(offset) + rate_error * half_hours) / tolerance
     alert_of: dict[int, int] = {}
     taken = set()

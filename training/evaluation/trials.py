@@ -10,12 +10,13 @@ import numpy as np
 
 from broker.alerts import Alert
 from broker.errors import InputError
-from broker.exposures import FieldFiles, describe, open_exposure, reference_reader
+from broker.exposures import FieldFiles, reference_reader
 from broker.pipeline import Pipeline
 from broker.settings import Settings
 from training.evaluation.injection import Injector, prepared_for_injection
 from training.evaluation.matching import Outcome, Truth, compare, match
 from training.evaluation.scores import Range
+from training.frames import searched_exposures
 from training.simulation import Simulation, simulate
 from training.simulation.geometry import vis_plane
 
@@ -60,8 +61,7 @@ class InjectionTrials:
     """Injects into one field again and again. What is found without injecting counts for nothing."""
 
     def __init__(self, field: FieldFiles, settings: Settings, zero_point: float | None) -> None:
-        searched = (path for path in field.frames if describe(path, settings).kind == "search")
-        exposures = [open_exposure(path, settings) for path in searched]
+        exposures = searched_exposures(field.frames, settings)
         self.lacks_zero_point = any(
             each.zero_point is None for frame in exposures for each in frame.detectors
         )

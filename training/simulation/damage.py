@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Image, Mask
 from training.simulation.drawing import deposit
-from training.simulation.psf import Image
 
 FULL_WELL = 195_000.0  # electrons
 HITS_PER_PIXEL_SECOND = 3.3e-6  # covers about 2% of a VIS exposure, as in flight
@@ -56,8 +56,8 @@ class Defects:
     """A detector's lasting faults. A third of its hot pixels are newer than the calibration."""
 
     hot: tuple[NDArray[np.int64], NDArray[np.int64]]  # rows, columns
-    hot_electrons_per_s: NDArray[np.float64]
-    known: NDArray[np.bool_]
+    hot_electrons_per_s: Floats
+    known: Mask
     dead_columns: tuple[tuple[slice, int], ...]
 
     @classmethod
@@ -76,7 +76,7 @@ class Defects:
         return self.hot[0][self.known], self.hot[1][self.known]
 
 
-def bleed(image: Image) -> NDArray[np.bool_]:
+def bleed(image: Image) -> Mask:
     """Spill charge above the full well both ways along its column, and return the full pixels."""
     for x in np.flatnonzero(image.max(axis=0) > FULL_WELL):
         column = image[:, x]

@@ -10,10 +10,9 @@ import galsim
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from training.simulation.psf import RADIUS, STRUT_DEGREES, Image
+from broker.arrays import Floats, Image, Points
+from training.simulation.psf import RADIUS, STRUT_DEGREES
 
-Floats = NDArray[np.float64]
-Positions = NDArray[np.complex128]
 Scatter = Callable[[int, np.random.Generator], NDArray[np.complex64]]
 
 WINGS_SHARE = 0.012  # of a star's light, beyond the tabulated PSF
@@ -27,7 +26,7 @@ GHOST_RADIUS, _GHOST_WIDTH = 34.0, 3.5
 class Galaxies:
     """Sersic profiles, one for each element."""
 
-    position: Positions
+    position: Points
     flux: Floats
     index: Floats  # 0.5 to 6, drawn to the nearest half
     radius: Floats  # half-light, along the major axis, in pixels

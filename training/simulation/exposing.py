@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from broker.arrays import Floats, Image, Mask, Points
 from training.simulation import damage, drawing
-from training.simulation.drawing import Floats, Galaxies, Positions
+from training.simulation.drawing import Galaxies
 from training.simulation.geometry import Panel
 from training.simulation.plan import Simulation
-from training.simulation.psf import RADIUS, Image, Psf, euclid_psf
+from training.simulation.psf import RADIUS, Psf, euclid_psf
 from training.simulation.sequence import Shot
 from training.simulation.sky import Sky
 
@@ -32,8 +32,8 @@ class Charge:
     """A detector before readout, with what the archive would know of each pixel."""
 
     electrons: Image
-    cosmic: NDArray[np.bool_]
-    saturated: NDArray[np.bool_]
+    cosmic: Mask
+    saturated: Mask
     defects: damage.Defects
     noise: Image  # of the readout, in electrons, not yet added
     read_noise: float
@@ -108,7 +108,7 @@ class Exposer:
         share = float(np.clip(0.5 + (position.real / size.real + position.imag / size.imag) / 2, 0, 1))
         return list(zip(self._psfs, (1 - share, share), strict=True))
 
-    def _draw(self, image: Image, panel: Panel, starts: Positions, ends: Positions, mags: Floats) -> None:
+    def _draw(self, image: Image, panel: Panel, starts: Points, ends: Points, mags: Floats) -> None:
         near = panel.holds((starts + ends) / 2 - panel.corner, RADIUS + np.abs(ends - starts) / 2)
         for start, end, flux in zip(starts[near], ends[near], self._electrons(mags[near]), strict=True):
             a, b = start - panel.corner, end - panel.corner
@@ -152,7 +152,7 @@ class Exposer:
             for star in np.flatnonzero((self._star_mags < _GHOST_FROM_MAG) & near):
                 drawing.shoot_ghost(image, ghosts[star], _GHOST_SHARE * flux[star], rng)
 
-    def _hit(self, image: Image, rng: np.random.Generator) -> NDArray[np.bool_]:
+    def _hit(self, image: Image, rng: np.random.Generator) -> Mask:
         """Add cosmic rays, and return the pixels of those that the archive would catch."""
         simulation, shot = self._simulation, self._shot
         expected = damage.HITS_PER_PIXEL_SECOND * image.size * shot.duration_s
@@ -169,7 +169,7 @@ class Exposer:
         return (caught > _FLAGGED_HIT_ELECTRONS) & simulation.flag_cosmics
 
     @staticmethod
-    def _mistaken_for_hits(movers: Image, sky_level: float, rng: np.random.Generator) -> NDArray[np.bool_]:
+    def _mistaken_for_hits(movers: Image, sky_level: float, rng: np.random.Generator) -> Mask:
         """A comparison with the stack flags what stands out of it: the cores of some movers."""
         from scipy import ndimage
 

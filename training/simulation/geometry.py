@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import erfa
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from training.simulation.drawing import Floats, Positions
+from broker.arrays import Floats, Mask, Points
+from broker.sphere import ARCSEC
 from training.simulation.plan import Simulation
 from training.simulation.psf import NISP_PIXEL_ARCSEC, VIS_PIXEL_ARCSEC
 
@@ -24,7 +25,6 @@ _DITHER_STEPS_ARCSEC = (61 + 111j, 111j, 61 + 111j)
 _DITHERED_SHARE = 0.12  # of the height of a field too small for Euclid's own steps
 # Distortion in TPV's terms: per degree for u^2 on the first axis and uv on the second, per square for r^3.
 QUADRATIC, CUBIC = 0.008, 0.018
-_ARCSEC = math.radians(1 / 3600)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Panel:
     corner: complex  # its pixel (0, 0) on the focal plane, whose centre is the boresight
     shape: tuple[int, int]
 
-    def holds(self, pixels: Positions, margin: ArrayLike = 0) -> NDArray[np.bool_]:
+    def holds(self, pixels: Points, margin: ArrayLike = 0) -> Mask:
         rows, columns = self.shape
         across = np.abs(pixels.real - (columns - 1) / 2) - columns / 2
         return np.maximum(across, np.abs(pixels.imag - (rows - 1) / 2) - rows / 2) < np.asarray(margin)
@@ -99,27 +99,27 @@ def _centred(pixel_arcsec: float, panels: list[Panel]) -> FocalPlane:
     return FocalPlane(pixel_arcsec, size, tuple(moved))
 
 
-def dither_offsets(simulation: Simulation, plane: FocalPlane) -> Positions:
+def dither_offsets(simulation: Simulation, plane: FocalPlane) -> Points:
     """Each dither's boresight in VIS pixels from the mean. Past four, the pattern repeats a little aside."""
     pattern = np.cumsum([0, *_DITHER_STEPS_ARCSEC]) / VIS_PIXEL_ARCSEC
     if simulation.pixels or (simulation.ccds or 1) == 1:
         pattern *= _DITHERED_SHARE * plane.size.imag / pattern[-1].imag
     rounds, step = np.divmod(np.arange(simulation.dithers), len(pattern))
-    offsets: Positions = pattern[step] + 7.3 * np.sqrt(rounds) * np.exp(2.4j * rounds)
+    offsets: Points = pattern[step] + 7.3 * np.sqrt(rounds) * np.exp(2.4j * rounds)
     return offsets - complex(offsets.mean())
 
 
 def on_sky(points: ArrayLike, ra: ArrayLike, dec: ArrayLike) -> tuple[Floats, Floats]:
     """RA and Dec in degrees of points on the plane that touches the sky at ``ra``, ``dec``."""
-    radians = np.asarray(points) * _ARCSEC
+    radians = np.asarray(points) * ARCSEC
     ras, decs = erfa.tpsts(radians.real, radians.imag, np.radians(ra), np.radians(dec))
     return np.degrees(ras), np.degrees(decs)
 
 
-def on_plane(ras: ArrayLike, decs: ArrayLike, ra: ArrayLike, dec: ArrayLike) -> Positions:
+def on_plane(ras: ArrayLike, decs: ArrayLike, ra: ArrayLike, dec: ArrayLike) -> Points:
     """The inverse of ``on_sky``."""
     east, north = erfa.tpxes(np.radians(ras), np.radians(decs), np.radians(ra), np.radians(dec))
-    return np.asarray((east + 1j * north) / _ARCSEC)
+    return np.asarray((east + 1j * north) / ARCSEC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +142,7 @@ class Pointing:
         east = complex(on_plane(*on_sky(centre + 1, *field), ra, dec))
         return cls(field, (ra, dec), complex(pixel_arcsec * turn * east / abs(east)))
 
-    def pixels(self, points: Positions) -> Positions:
+    def pixels(self, points: Points) -> Points:
         """Where points of the field's plane fall on the focal plane."""
         seen = on_plane(*on_sky(points, *self.field), *self.boresight) / 3600
         linear = seen

@@ -1,23 +1,21 @@
 """File names and header cards, as the Euclid archive has them."""
 
-from datetime import UTC, datetime, timedelta
-
 import erfa
 import numpy as np
 
 from broker.exposures.euclid import SHUTTER_DELAY_S, VIS_GAIN
+from broker.times import DAY_S, to_calendar
 from training.simulation.exposing import VIS_READ_NOISE
 from training.simulation.geometry import CUBIC, QUADRATIC, Panel
 from training.simulation.plan import Simulation
 from training.simulation.sequence import Shot
 
 Header = dict[str, str | float | bool]
-_MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
 _L2_KM = 1.5e6
 
 
 def file_stem(simulation: Simulation, shot: Shot) -> str:
-    processed = f"{_calendar(shot.start_mjd + 1):%Y%m%dT%H%M%S}.0Z"
+    processed = f"{to_calendar(shot.start_mjd + 1):%Y%m%dT%H%M%S}.0Z"
     if shot.band != "I_E":
         return f"EUC_NIR_W-CAL-IMAGE_{shot.band[0]}-{simulation.id}-{shot.dither}_{processed}"
     product, exposure = "EUC_LE1_VIS" if simulation.raw else "EUC_VIS_SWL-DET", 1 if shot.is_dither else 2
@@ -26,15 +24,15 @@ def file_stem(simulation: Simulation, shot: Shot) -> str:
 
 def primary_cards(simulation: Simulation, shot: Shot) -> Header:
     is_vis = shot.band == "I_E"
-    mjd = shot.start_mjd - (SHUTTER_DELAY_S / 86400 if is_vis else 0)
-    now, a_second_later = (_spacecraft_km(mjd + seconds / 86400) for seconds in (0, 1))
+    mjd = shot.start_mjd - (SHUTTER_DELAY_S / DAY_S if is_vis else 0)
+    now, a_second_later = (_spacecraft_km(mjd + seconds / DAY_S) for seconds in (0, 1))
     cards: Header = {
         "TELESCOP": "Euclid",
         "INSTRUME": "VIS" if is_vis else "NISP",
         "SIMULATE": True,
         "OBS_ID": simulation.id,
         "DITHOBS": shot.dither,
-        "DATE-OBS": _calendar(mjd).replace(tzinfo=None).isoformat(timespec="milliseconds"),
+        "DATE-OBS": to_calendar(mjd).replace(tzinfo=None).isoformat(timespec="milliseconds"),
         "MJD-OBS": mjd,
         "EXPTIME": shot.duration_s,
         "RA": shot.claimed.boresight[0],
@@ -86,10 +84,6 @@ def wcs_cards(shot: Shot, panel: Panel, *, origin: complex = 0j, linear: bool = 
         cards |= {"PV1_1": 1.0, "PV1_4": QUADRATIC, "PV1_7": CUBIC, "PV1_9": CUBIC}
         cards |= {"PV2_1": 1.0, "PV2_5": QUADRATIC, "PV2_7": CUBIC, "PV2_9": CUBIC}
     return cards
-
-
-def _calendar(mjd: float) -> datetime:
-    return _MJD_ZERO + timedelta(days=mjd)
 
 
 def _spacecraft_km(mjd: float) -> list[float]:

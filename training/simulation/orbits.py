@@ -1,9 +1,10 @@
 """Made-up orbits in the Minor Planet Center's MPCORB format."""
 
-from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+
+from broker.times import to_calendar
 
 
 def mpcorb_line(
@@ -21,7 +22,7 @@ def mpcorb_line(
     packed: str = "00001",
 ) -> str:
     """One orbit: the epoch is an MJD, ``a`` is in au, and angles are in degrees."""
-    day = date(1858, 11, 17) + timedelta(epoch)
+    day = to_calendar(epoch)
     when = f"{np.base_repr(day.year // 100, 36)}{day.year % 100:02}{day.month:X}{np.base_repr(day.day, 36)}"
     size = "" if h is None else f"{h:.2f}"
     return (

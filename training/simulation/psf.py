@@ -7,6 +7,7 @@ import galsim
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Image
 from broker.compiled import kernel
 
 OVERSAMPLING = 10  # of the PSF, and of a trail's length
@@ -18,7 +19,6 @@ _WAVELENGTHS_NM = {"I_E": (600, 720, 850), "Y_E": (1081,), "J_E": (1367,), "H_E"
 VIS_PIXEL_ARCSEC, NISP_PIXEL_ARCSEC = 0.1, 0.3
 STRUT_DEGREES = 20.0
 
-Image = NDArray[np.float32]
 Point = tuple[float, float]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Image
 from broker.exposures.camera import bits
 from broker.exposures.euclid import VIS_GAIN
 from training.simulation.damage import FULL_WELL, Defects
@@ -13,7 +14,6 @@ from training.simulation.exposing import VIS_READ_NOISE, Charge, defects_of, rea
 from training.simulation.geometry import Panel
 from training.simulation.headers import Header, detector_cards, wcs_cards
 from training.simulation.plan import Simulation
-from training.simulation.psf import Image
 from training.simulation.sequence import Shot
 
 PRESCAN, OVERSCAN_COLUMNS, OVERSCAN_ROWS = 51, 29, 20

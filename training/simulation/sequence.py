@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from training.simulation.drawing import Positions
+from broker.arrays import Points
+from broker.times import DAY_S
 from training.simulation.geometry import FocalPlane, Panel, Pointing, dither_offsets, nisp_plane
 from training.simulation.plan import Simulation
 
@@ -35,7 +36,7 @@ class Shot:
     plane: FocalPlane
     pointing: Pointing
     claimed: Pointing  # by the header
-    chip_errors: Positions  # pixels by which each chip's header is off besides
+    chip_errors: Points  # pixels by which each chip's header is off besides
 
     @property
     def is_dither(self) -> bool:
@@ -85,7 +86,7 @@ def plan_shots(simulation: Simulation, vis: FocalPlane) -> Iterator[Shot]:
                 number,
                 band,
                 dither,
-                epoch_mjd(simulation) + seconds / 86400,
+                epoch_mjd(simulation) + seconds / DAY_S,
                 seconds / 3600,
                 duration_s,
                 _NISP_ZERO_POINTS.get(band, simulation.zero_point + 2.5 * np.log10(duration_s)),

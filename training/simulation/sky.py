@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from training.simulation.drawing import Floats, Positions
+from broker.arrays import Floats, Points
 from training.simulation.plan import Simulation
 
 NISP_BANDS = ("Y_E", "J_E", "H_E")
@@ -19,7 +19,7 @@ _VARIABLE_SHARE = 0.03
 
 @dataclass(frozen=True, slots=True)
 class Sources:
-    position: Positions
+    position: Points
     mag: Floats  # I_E
     redness: Floats  # I_E - H_E
 
@@ -37,15 +37,15 @@ class GalaxyShapes:
 
 @dataclass(frozen=True, slots=True)
 class Movers:
-    position: Positions  # at hour 0, the mean time of the dithers
-    velocity: Positions  # arcsec/h
+    position: Points  # at hour 0, the mean time of the dithers
+    velocity: Points  # arcsec/h
     mag: Floats  # I_E, about which the light curve swings
     colours: Mapping[str, float]  # each band minus I_E
     amplitude: float
     period_hours: Floats
     phase: Floats
 
-    def at(self, hours: float) -> Positions:
+    def at(self, hours: float) -> Points:
         return self.position + self.velocity * hours
 
     def mags(self, band: str, hours: float) -> Floats:
@@ -67,7 +67,7 @@ def populate(simulation: Simulation, view: complex, reach: complex) -> Sky:
     stars_rng, galaxies_rng, movers_rng = np.random.default_rng([simulation.seed, 0]).spawn(3)
     turn = np.exp(1j * np.radians(simulation.roll))
 
-    def scatter(count: int, box: complex, rng: np.random.Generator) -> Positions:
+    def scatter(count: int, box: complex, rng: np.random.Generator) -> Points:
         across, up = rng.uniform(-0.5, 0.5, (2, count))
         return np.asarray((across * box.real + 1j * up * box.imag) * turn)
 
@@ -116,7 +116,7 @@ def _counts(count: int, brightest: float, faintest: float, slope: float, rng: np
     return faintest + np.log10(rng.uniform(10 ** (slope * (brightest - faintest)), 1, count)) / slope
 
 
-def _galaxies(position: Positions, rng: np.random.Generator) -> tuple[Sources, GalaxyShapes]:
+def _galaxies(position: Points, rng: np.random.Generator) -> tuple[Sources, GalaxyShapes]:
     """Discs and spheroids. The brighter discs have star-forming clumps, listed as galaxies of their own."""
     count = len(position)
     mag = _counts(count, 17.5, 27, 0.34, rng)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from broker.times import julian_year
 from training.simulation.geometry import on_plane, on_sky
 from training.simulation.plan import Simulation
 from training.simulation.sequence import Shot, epoch_mjd
@@ -46,7 +47,7 @@ def reference_rows(simulation: Simulation, sky: Sky) -> Iterator[Sequence[object
         rng.normal(0, size, 2 * bright.sum()).view(np.complex128)
         for size in (_PROPER_MOTION_MAS, _REFERENCE_ERROR_ARCSEC)
     )
-    years = 2000 + (epoch_mjd(simulation) - 51544.5) / 365.25 - _REFERENCE_EPOCH
+    years = julian_year(epoch_mjd(simulation)) - _REFERENCE_EPOCH
     today = on_sky(sky.stars.position[bright] + error, simulation.ra, simulation.dec)
     ra, dec = on_sky(-motion_mas * years / 1000, *today)
     motion_mas = on_plane(*today, ra, dec) * 1000 / years  # north is another way there, near a pole

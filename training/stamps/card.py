@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from broker.arrays import Singles
 from broker.classification import STAMP_CLASSES
 from broker.classification.stamp_features import INPUTS
 from training.release import Comparison, comparison_section, confusion_table, table
@@ -141,7 +142,7 @@ def _planes(planes: Mapping[str, NDArray[np.floating]], side: int) -> Figure:
     return figure
 
 
-def _mosaic(neurons: NDArray[np.float32], side: int) -> Figure:
+def _mosaic(neurons: Singles, side: int) -> Figure:
     pixels = round(neurons.shape[1] ** 0.5)
     tiles = neurons.reshape(side, side, pixels, pixels).transpose(0, 2, 1, 3).reshape(side * pixels, -1)
     figure = Figure((7.5, 7.5), layout="constrained")

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from broker.arrays import Floats, Singles
 from broker.compiled import kernel
 
-Singles = NDArray[np.float32]
 Decay = Literal["exponential", "linear"]
 
 _FINAL_SHARE = 1e-3  # of sigma and of the learning rate, at the last epoch
@@ -117,7 +117,7 @@ def _epoch(
     neurons: Singles,
     samples: Singles,
     order: NDArray[np.int64],
-    neighbourhood: NDArray[np.float64],
+    neighbourhood: Floats,
     learning_rate: float,
     winners: NDArray[np.int64],
     distances: Singles,

@@ -9,9 +9,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from broker.arrays import Floats, Mask, Singles
 from broker.classification import STAMP_CLASSES
 from broker.classification.model_file import INPUT_NAME
-from training.stamps.kohonen import Singles, find_winners
+from training.stamps.kohonen import find_winners
 from training.stamps.populations import MOVER
 
 UNFAMILIAR = len(STAMP_CLASSES)  # an answer beyond the classes
@@ -24,9 +25,9 @@ class Samples(NamedTuple):
 
     features: Singles
     labels: NDArray[np.int64]
-    rates: NDArray[np.float64]  # arcsec/h
+    rates: Floats  # arcsec/h
 
-    def take(self, rows: NDArray[np.int64] | NDArray[np.bool_]) -> "Samples":
+    def take(self, rows: NDArray[np.int64] | Mask) -> "Samples":
         return Samples(self.features[rows], self.labels[rows], self.rates[rows])
 
     def plus(self, other: "Samples") -> "Samples":
@@ -41,7 +42,7 @@ class Samples(NamedTuple):
 class LabelledMap:
     neurons: Singles
     probabilities: Singles  # neuron, class
-    mover_rates: NDArray[np.float64]  # the median rate of each neuron's movers; 0 without any
+    mover_rates: Floats  # the median rate of each neuron's movers; 0 without any
     familiar_distance: float
 
     @classmethod

@@ -1,20 +1,19 @@
 """The user's stamps: movers from alerts, and stars and galaxies cut from frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from broker.alerts import current_alerts, read_alerts
 from broker.detection.catalogue import group_means
-from broker.detection.field import Field, assemble_field
-from broker.detection.preparation import PreparedExposure, prepare_detectors
+from broker.detection.field import Field
 from broker.detection.stamps import cut_stamp
 from broker.detection.tracklet import Stamp
 from broker.errors import InputError
-from broker.exposures import describe, group_into_fields, open_exposure
+from broker.exposures import group_into_fields
 from broker.settings import FrameSettings
+from training.frames import registered_field, searched_exposures
 from training.stamps.populations import ARTEFACT, GALAXY, MOVER, STAR, Example
 
 _MIN_SNR = 10.0  # below it, size does not tell a star from a galaxy
@@ -41,7 +40,7 @@ def frame_examples(
 ) -> Iterator[list[Example]]:
     """One stamp of each chosen star and galaxy."""
     for files in group_into_fields(sources, settings).fields if sources else ():
-        field = registered_field(files.frames, settings)
+        field = registered_field(searched_exposures(files.frames, settings))
         places = np.concatenate([prepared.sources for _, prepared in field.detectors])
         for label, rows in _fixed_sources(field, rng).items():
             for detector, place in zip(field.catalogue.detector[rows], places[rows], strict=True):
@@ -51,15 +50,6 @@ def frame_examples(
 def stamp_at(field: Field, detector: int, x: float, y: float) -> Stamp:
     """As detection cuts it, but without its direction on the sky, which the map does not see."""
     return cut_stamp(field, detector, x, y, field.detectors[detector][1].pixel_arcsec * np.eye(2))
-
-
-def registered_field(frames: Sequence[Path], settings: FrameSettings) -> Field:
-    exposures = [
-        open_exposure(path, settings) for path in frames if describe(path, settings).kind == "search"
-    ]
-    with ThreadPoolExecutor() as pool:
-        prepared = [PreparedExposure(exposure, prepare_detectors(exposure, pool)) for exposure in exposures]
-    return assemble_field(prepared, None)
 
 
 def _fixed_sources(field: Field, rng: np.random.Generator) -> dict[int, list[int]]:

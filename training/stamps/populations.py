@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import signal, special
 
+from broker.arrays import Image, Mask
 from broker.classification import STAMP_CLASSES
 from broker.detection.cosmics import mask_cosmics
 from broker.detection.psf import FWHM_PER_SIGMA
@@ -15,7 +15,7 @@ from broker.detection.tracklet import STAMP_SIZE, Stamp
 from training.simulation import damage
 from training.simulation.drawing import Galaxies, shoot_galaxies
 from training.simulation.exposing import VIS_READ_NOISE
-from training.simulation.psf import VIS_PIXEL_ARCSEC, Image, Psf, euclid_psf
+from training.simulation.psf import VIS_PIXEL_ARCSEC, Psf, euclid_psf
 
 MOVER, STAR, GALAXY, ARTEFACT = range(len(STAMP_CLASSES))
 
@@ -112,9 +112,8 @@ class _Scene:
             return
         y, x = np.ogrid[:STAMP_SIZE, :STAMP_SIZE]
         offset = (x + 1j * y - self._centre) * np.exp(-1j * angle)
-        softened = (
-            offset.real**2 + (offset.imag / ratio) ** 2 + 0.1
-        ) / radius**2  # a pixel averages the cusp
+        # A pixel averages the cusp.
+        softened = (offset.real**2 + (offset.imag / ratio) ** 2 + 0.1) / radius**2
         b = special.gammaincinv(2 * index, 0.5)
         total = 2 * np.pi * ratio * radius**2 * index * special.gamma(2 * index) / b ** (2 * index)
         profile = flux / total * np.exp(-b * softened.astype(np.float32) ** np.float32(0.5 / index))
@@ -135,7 +134,7 @@ class _Scene:
             self._rng.poisson(self._light + self._sky) - self._sky + self.charge + read, np.float32
         )
 
-    def stamp(self, image: Image, mask: NDArray[np.bool_], fwhm: float) -> Stamp:
+    def stamp(self, image: Image, mask: Mask, fwhm: float) -> Stamp:
         return Stamp(image, mask, self.noise, fwhm, ((-VIS_PIXEL_ARCSEC, 0), (0, VIS_PIXEL_ARCSEC)))
 
 
@@ -185,7 +184,7 @@ def _sheet(rng: np.random.Generator) -> Image:
     return sheet + damage.cosmic_rays(sheet.shape, int(hits), rng, curved=True)
 
 
-def _detector_faults(image: Image, rng: np.random.Generator) -> NDArray[np.bool_]:
+def _detector_faults(image: Image, rng: np.random.Generator) -> Mask:
     """Saturate the image, and mask that, a dead column now and then, or what lies beyond an edge."""
     mask = damage.bleed(image)
     if rng.random() < 0.08:
@@ -195,7 +194,7 @@ def _detector_faults(image: Image, rng: np.random.Generator) -> NDArray[np.bool_
     return mask
 
 
-def _cosmic_mask(image: Image, noise: float, fwhm: float, rng: np.random.Generator) -> NDArray[np.bool_]:
+def _cosmic_mask(image: Image, noise: float, fwhm: float, rng: np.random.Generator) -> Mask:
     """Detection's own mask; one stamp in ten has none, as if it had missed the hits."""
     weight = np.full(_SHAPE, noise**-2, np.float32)
     if rng.random() > 0.1:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from broker.arrays import Singles
 from broker.classification import STAMP_CLASSES
 from broker.classification.model_file import Contract
 from broker.classification.stamp_features import stamp_features
 from broker.classification.stamps import CONTRACT
 from broker.detection.tracklet import STAMP_SIZE, Stamp
-from training.stamps.kohonen import Schedule, Singles
+from training.stamps.kohonen import Schedule
 from training.stamps.labelled_map import Samples
 from training.stamps.populations import Example, Population, paper_population, survey_population
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from broker.alerts.known.mpcorb import Orbits
-from broker.alerts.sky import local_axes
+from broker.arrays import Floats
 from broker.errors import SettingsError
+from broker.sphere import unit_vectors
 
 try:
     with warnings.catch_warnings(action="ignore"):  # its own use of pandas is deprecated
@@ -43,14 +43,14 @@ Viewpoint = tuple[float, tuple[float, ...]]
 class Ephemerides:
     """Arrays of orbits by viewpoints."""
 
-    directions: NDArray[np.float64]  # astrometric ICRF unit vectors
-    observer_distance_au: NDArray[np.float64]
-    sun_distance_au: NDArray[np.float64]
-    phase_angle: NDArray[np.float64]  # degrees
-    mag_v: NDArray[np.float64]  # NaN without H
+    directions: Floats  # astrometric ICRF unit vectors
+    observer_distance_au: Floats
+    sun_distance_au: Floats
+    phase_angle: Floats  # degrees
+    mag_v: Floats  # NaN without H
 
 
-def observer_position_au(viewpoint: Viewpoint) -> NDArray[np.float64]:
+def observer_position_au(viewpoint: Viewpoint) -> Floats:
     """Heliocentric, ICRF."""
     return np.array(_observers([viewpoint]).r[0])
 
@@ -81,7 +81,7 @@ def compute_ephemerides(orbits: Orbits, viewpoints: Sequence[Viewpoint]) -> Ephe
     above_h, phase = calculate_apparent_magnitude_v_and_phase_angle(0.0, in_one_frame, observers, slopes)
     shape = len(orbits), len(viewpoints)
     return Ephemerides(
-        directions=local_axes(seen[:, 1], seen[:, 2])[0].reshape(*shape, 3),
+        directions=unit_vectors(seen[:, 1], seen[:, 2]).reshape(*shape, 3),
         observer_distance_au=seen[:, 0].reshape(shape),
         sun_distance_au=in_one_frame.r_mag.reshape(shape),
         phase_angle=phase.reshape(shape),

@@ -9,16 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from broker.alerts.alert import Alert, AlertDetection, KnownObject, KnownStatus
 from broker.alerts.known import ephemeris
 from broker.alerts.known.mpcorb import Catalogue, Orbits, read_mpcorb
 from broker.alerts.known.sieve import orbits_near
-from broker.alerts.sky import ARCSEC, local_axes
-from broker.cache import Cache
+from broker.arrays import Floats
+from broker.cache import Cache, file_key
 from broker.errors import SettingsError
-from broker.version import __version__
+from broker.sphere import ARCSEC, local_axes
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +85,9 @@ class KnownObjects:
 
     def _current_key(self) -> str:
         try:
-            status = self._path.stat()
+            return f"mpcorb {file_key(self._path)}"
         except OSError as error:
             raise SettingsError(f"{self._path}: cannot read the orbits: {error.strerror}") from None
-        return f"mpcorb {self._path.resolve()} {status.st_size} {status.st_mtime_ns} {__version__}"
 
     def _read(self) -> Catalogue:
         return self._cache.remember(self._key, lambda: read_mpcorb(self._path))
@@ -135,7 +133,7 @@ def _match(alerts: Sequence[Alert], orbits: Orbits) -> dict[str, KnownObject]:
 
 def _fits(
     alert: Alert,
-    axes: NDArray[np.float64],
+    axes: Floats,
     orbits: Orbits,
     predicted: ephemeris.Ephemerides,
     columns: list[int],

@@ -6,13 +6,13 @@ import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from broker.errors import SettingsError
+from broker.times import day_mjd
 
 # First and last column of each field, counted from 1. Angles are degrees on the J2000 ecliptic.
 _COLUMNS = {
@@ -44,7 +44,6 @@ _ORBIT = np.dtype(
 )
 _HEADER_LINES = 200  # at most, up to a rule of dashes; extracts such as NEA.txt have no header
 _LINES_AT_ONCE = 100_000
-_MJD_ZERO = date(1858, 11, 17)
 
 Orbits = NDArray[np.void]
 """Heliocentric elements at ``epoch``, an MJD in TT. ``h`` is NaN where unknown; ``uncertainty`` is U."""
@@ -119,4 +118,4 @@ def _parse(lines: Sequence[bytes]) -> Orbits:
 def _unpack_date(packed: bytes) -> float:
     """K239D is 2023 September 13."""
     century, decade, year, month, day = (int(digit, 36) for digit in packed.decode())
-    return (date(100 * century + 10 * decade + year, month, day) - _MJD_ZERO).days
+    return day_mjd(100 * century + 10 * decade + year, month, day)

@@ -4,10 +4,10 @@ adam-core would take several seconds and gigabytes for 1.5 million.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from broker.alerts.known.mpcorb import Orbits
-from broker.alerts.sky import ARCSEC
+from broker.arrays import Floats
+from broker.sphere import ARCSEC
 
 _GAUSS = 0.01720209895  # mean motion at 1 au, radians a day
 _OBLIQUITY = 84381.448 * ARCSEC
@@ -22,8 +22,8 @@ _ORBITS_AT_ONCE = 50_000
 def orbits_near(
     orbits: Orbits,
     mjd: float,
-    observer_au: NDArray[np.float64],
-    directions: NDArray[np.float64],
+    observer_au: Floats,
+    directions: Floats,
     arcsec: float,
 ) -> Orbits:
     """All that lie within ``arcsec`` of one of the directions, and a few more. Vectors are ICRF."""
@@ -44,7 +44,7 @@ def orbits_near(
     return np.concatenate(found)
 
 
-def _heliocentric(orbits: Orbits, mjd: float) -> NDArray[np.float64]:
+def _heliocentric(orbits: Orbits, mjd: float) -> Floats:
     """Ecliptic positions in au."""
     a, e = orbits["a"].copy(), orbits["e"].copy()
     mean = np.radians(orbits["mean_anomaly"]) + _GAUSS / (a * np.sqrt(a)) * (mjd - orbits["epoch"])
@@ -61,7 +61,7 @@ def _heliocentric(orbits: Orbits, mjd: float) -> NDArray[np.float64]:
     return np.column_stack([x, y, beyond * np.sin(tilt)])
 
 
-def _solve_kepler(mean: NDArray[np.float64], e: NDArray[np.float64]) -> NDArray[np.float64]:
+def _solve_kepler(mean: Floats, e: Floats) -> Floats:
     """Newton's method, from Danby's start, which converges for every ellipse."""
     eccentric = mean + 0.85 * e * np.sign(np.pi - mean)
     active = np.arange(len(mean))

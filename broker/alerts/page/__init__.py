@@ -15,9 +15,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from broker.alerts.alert import Alert, AlertDetection, to_magnitude
+from broker.alerts.alert import Alert, AlertDetection
 from broker.alerts.columns import TRACKLET_COLUMNS, tracklet_row
 from broker.detection.tracklet import STAMP_SIZE
+from broker.magnitudes import to_magnitude
 
 _SCRIPTS = ("draw.js", "stamps.js", "detail.js", "map.js", "table.js", "marks.js", "main.js")
 
