@@ -2,6 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := .venv/bin
+COMPILE := $(RUN)/python -m compileall -q broker training  # uv leaves out an editable install
 BENCH_FLAGS ?= $(addprefix --referee ,$(wildcard ../shared/referee)) \
 	$(addprefix --spectra ,$(wildcard ../shared/data/spectra/spectra_visnir.csv))
 
@@ -9,6 +10,7 @@ BENCH_FLAGS ?= $(addprefix --referee ,$(wildcard ../shared/referee)) \
 
 demo: $(UV)  ## The whole stream on a small simulated field
 	$(UV) sync --locked --quiet --inexact --no-dev --extra training
+	$(COMPILE)
 	$(RUN)/sso-broker demo
 
 test: .venv/.complete  ## All tests; those on Kafka need Java 17 and Maven
@@ -35,4 +37,5 @@ $(UV):
 
 .venv/.complete: $(UV) pyproject.toml uv.lock
 	$(UV) sync --locked --quiet --all-extras
+	$(COMPILE)
 	touch $@
