@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from broker.arrays import Floats, Indices, Mask
 from broker.detection.evidence import Evidence, weigh
 from broker.detection.field import Field
 from broker.detection.fitting import Fits
-from broker.detection.geometry import distance_to_trail, tree_of
+from broker.detection.geometry import distance_to_trail, pairs_within
 from broker.detection.light import LIGHT_CURVE
 from broker.detection.odds import OVERLAP_SIGMAS, log_odds_of_motion, log_odds_of_presence
 from broker.exposures.exposure import MIN_EXPOSURES
@@ -157,12 +156,7 @@ def _borrowings(field: Field, decisions: Decisions, rows: Indices) -> tuple[Indi
     found = [np.empty((3, 0), np.intp)]
     for exposure in range(len(field.hours) if len(rows) else 0):
         place, trail = places[:, exposure], trails[:, exposure]
-        tree = tree_of(place)
-        near = tree.query_ball_point(tree.data, np.abs(trail) + 50 * sigma)
-        pairs = (
-            np.repeat(np.arange(len(rows)), [len(each) for each in near]),
-            np.fromiter(chain(*near), np.intp),
-        )
+        pairs = pairs_within(place, np.abs(trail) + 50 * sigma, place)
         strong, weak = np.minimum(*pairs), np.maximum(*pairs)
         points = place[weak, None] + trail[weak, None] * np.linspace(-0.45, 0.45, 11)
         radius = distance_to_trail(points, place[strong, None], trail[strong, None]) / sigma

@@ -1,13 +1,11 @@
 """SSOFinder on k-d trees, with each source's own errors in place of fixed tolerances."""
 
-from itertools import chain
-
 import numpy as np
 
 from broker.arrays import Floats, Indices, Points, Records
 from broker.detection.catalogue import group_means
 from broker.detection.field import Field
-from broker.detection.geometry import as_pairs, tree_of
+from broker.detection.geometry import as_pairs, pairs_within, tree_of
 
 _DRIFT_SIGMA = 4.0
 _DRIFT_FLOOR = 0.02  # cells
@@ -81,11 +79,8 @@ def _pairs(
     length = np.abs(transients["trail"])
     radius = gap * np.minimum((_CUT_SHORT * length[own] + _BLUR_CELLS) / duration, fastest)
     able = radius > gap * slowest
-    near = tree_of(transients["centre"][other]).query_ball_point(
-        as_pairs(transients["centre"][own[able]]), radius[able]
-    )
-    first = np.repeat(own[able], [len(each) for each in near])
-    second = other[np.fromiter(chain.from_iterable(near), np.intp)]
+    pivot, near = pairs_within(transients["centre"][own[able]], radius[able], transients["centre"][other])
+    first, second = own[able][pivot], other[near]
     step = transients["centre"][second] - transients["centre"][first]
     speed = np.abs(step) / gap
     turned = transients["trail"][np.stack([first, second])] * np.exp(-1j * np.angle(step))

@@ -18,8 +18,14 @@ def assess(field: Field, remarks: Sequence[str]) -> FieldQuality:
     """Add to ``remarks`` whatever else is amiss."""
     registration, cell = field.registration, field.plane.cell_arcsec
     remarks = [*remarks]
+    most: dict[str, int] = {}
+    for each in field.exposures:
+        instrument = each.exposure.observation.instrument
+        most[instrument] = max(most.get(instrument, 0), len(each.detectors))
     for index, each in enumerate(field.exposures):
-        file = each.exposure.observation.file
+        file, usual = each.exposure.observation.file, most[each.exposure.observation.instrument]
+        if len(each.detectors) < usual:  # a file that ends between two extensions is valid FITS
+            remarks.append(f"{file}: has only {len(each.detectors)} of {usual} detectors; is it cut short?")
         if each.cosmic_fraction > _MANY_HITS:
             remarks.append(f"{file}: cosmic rays cover {each.cosmic_fraction:.0%} of the pixels")
         lost = np.flatnonzero(~registration.usable & (field.placements["exposure"] == index))

@@ -1,11 +1,13 @@
 """What is clearly there in one exposure alone: points, and streaks followed from a peak to both ends."""
 
+from collections import defaultdict
+
 import numpy as np
 
-from broker.arrays import Floats, Image, Indices, Records
+from broker.arrays import Floats, Image, Records
 from broker.compiled import kernel
 from broker.detection.faint import erase
-from broker.detection.geometry import distance_to_trail, tree_of
+from broker.detection.geometry import distance_to_trail, pairs_within
 from broker.detection.peaks import DIRECTIONS, LENGTH_STEP, Peaks, gain_of_length, value_at
 from broker.detection.scratch import scratch
 
@@ -48,34 +50,28 @@ def find_transients(images: Image, peaks: Peaks, noise_length: float) -> Records
 def join_pieces(transients: Records) -> Records:
     """Merge what overlapping tiles saw twice, and the pieces of a streak that edges or masks broke."""
     transients = transients[np.argsort(-np.abs(transients["trail"]), kind="stable")]
-    if not len(transients):
-        return transients
-    centres, trails = transients["centre"], transients["trail"]
-    tree = tree_of(centres)
-    neighbours = tree.query_ball_point(tree.data, (1 + _JOIN_GAP) * np.abs(trails) + _JOIN_CELLS)
-    kept = np.ones(len(transients), bool)
-    for index in np.flatnonzero([len(near) > 1 for near in neighbours]):
-        near: Indices = np.array(neighbours[index])
-        near = near[
-            (near > index) & kept[near] & (transients["exposure"][near] == transients["exposure"][index])
-        ]
-        if not kept[index] or not len(near):
-            continue
-        length, heading = np.abs(trails[index]), np.exp(1j * np.angle(trails[index]))
-        ends = centres[near, None] + trails[near, None] * [-0.5, 0.5]
-        along = ((ends - centres[index]) / heading).real
-        aside = distance_to_trail(ends, centres[index], 4 * trails[index])
-        joined = (aside < _JOIN_CELLS + 0.01 * np.abs(along)).all(1) & (
-            np.abs(along).min(1) < (0.5 + _JOIN_GAP) * length + _JOIN_CELLS
-        )
-        # A short piece says too little of its direction to carry a streak further.
-        extending = joined & (np.abs(trails[near]) > 3 * LENGTH_STEP)
-        kept[near[extending | (joined & (np.abs(along).max(1) < length / 2 + 2 * _JOIN_CELLS))]] = False
-        points = np.concatenate(
-            [centres[index] + trails[index] * np.array([-0.5, 0.5]), ends[extending].ravel()]
-        )
-        order = np.argsort((points / heading).real)
-        centres[index], trails[index] = points[order[[0, -1]]].mean(), points[order[-1]] - points[order[0]]
+    centres, trails, exposure = transients["centre"], transients["trail"], transients["exposure"]
+    long, short = pairs_within(centres, (1 + _JOIN_GAP) * np.abs(trails) + _JOIN_CELLS, centres)
+    long, short = (part[(long < short) & (exposure[long] == exposure[short])] for part in (long, short))
+    ends = centres[:, None] + trails[:, None] * [-0.5, 0.5]
+    length, heading = np.abs(trails[long]), np.exp(1j * np.angle(trails))
+    along = np.abs(((ends[short] - centres[long, None]) / heading[long, None]).real)
+    aside = distance_to_trail(ends[short], centres[long, None], 4 * trails[long, None])
+    joined = (aside < _JOIN_CELLS + 0.01 * along).all(1)
+    joined &= along.min(1) < (0.5 + _JOIN_GAP) * length + _JOIN_CELLS
+    # A short piece says too little of its direction to carry a streak further.
+    extends = np.abs(trails[short]) > 3 * LENGTH_STEP
+    joined &= extends | (along.max(1) < length / 2 + 2 * _JOIN_CELLS)
+    kept, pieces = np.ones(len(transients), bool), defaultdict(list)
+    for streak, piece, extending in zip(long[joined], short[joined], extends[joined], strict=True):
+        if kept[streak] and kept[piece]:
+            kept[piece] = False
+            if extending:
+                pieces[streak].append(piece)
+    for streak, own in pieces.items():
+        points = ends[[streak, *own]].ravel()
+        first, last = points[np.argsort((points / heading[streak]).real)[[0, -1]]]
+        centres[streak], trails[streak] = (first + last) / 2, last - first
     return transients[kept]
 
 

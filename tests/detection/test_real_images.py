@@ -29,12 +29,12 @@ def test_lowell_frames_give_the_three_known_movers_and_fainter_ones_that_go_the_
     assert all(100 < alert.position_angle < 200 and 5 < alert.rate < 25 for alert in alerts[3:])
 
 
-def test_lowell_frames_with_their_times_shuffled_give_nothing_reliable(shared):
-    order = 2, 0, 4, 1, 3  # no three of these are in step
+@pytest.mark.parametrize("order", [(2, 0, 4, 1, 3), (1, 3, 0, 4, 2)])  # all others leave three nearly in step
+def test_lowell_frames_with_their_times_shuffled_give_nothing(shared, order):
     exposures = [
         open_exposure(path, Settings()) for path in sorted((shared / "data/lowell_5945").glob("*.fits"))
     ]
     shuffled = [
         replace(exposures[i], observation=each.observation) for i, each in zip(order, exposures, strict=True)
     ]
-    assert Pipeline(Settings(min_reliability=0.8)).search("shuffled", shuffled).alerts == []
+    assert Pipeline(Settings()).search("shuffled", shuffled).alerts == []

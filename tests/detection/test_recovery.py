@@ -1,9 +1,11 @@
 """Seeded simulated fields, searched with default settings."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.io import fits
 
 import broker
 from training.evaluation.matching import Truth, compare
@@ -138,3 +140,13 @@ def test_nisp_frames_give_unbiased_colours_with_honest_errors(tmp_path):
         assert abs(np.median(errors)) < 0.03
         assert np.percentile(np.abs(errors) / [each.colour_err for each in measured], 68) < 1.4
     assert all(alert.taxonomy for alert in alerts)
+
+
+def test_a_frame_that_ends_between_two_detectors_is_remarked_on(tmp_path):
+    field = simulate(Simulation(seed=111, ccds=1, pixels=384, movers=12, mags=(20, 23)), tmp_path)
+    with fits.open(field.frames[1]) as hdus:
+        end = hdus.fileinfo(len(hdus) - 3)["hdrLoc"]
+    os.truncate(field.frames[1], end)
+    quality = broker.detect(field.frames)[0].quality
+    assert quality.grade == "degraded"
+    assert quality.remarks == (f"{field.frames[1].name}: has only 3 of 4 detectors; is it cut short?",)
