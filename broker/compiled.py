@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -17,13 +18,21 @@ R = TypeVar("R")
 _RELAXED_ARITHMETIC = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
+class _LeanCache(caching.FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first setting up the compiler, which takes longer than a small field."""
+
+    def load_overload(self, signature: object, context: object) -> object:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a serial loop that releases the GIL, so that threads share pixels, and keep it on disk."""
     # numba notices only changes to a kernel's own file, not to the kernels and constants compiled into it.
     function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename).parent):08x}"
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath=_RELAXED_ARITHMETIC)(function)
     with suppress(RuntimeError):  # neither the install nor the home folder can be written to
-        compiled.enable_caching()
+        compiled._cache = _LeanCache(function)
     return cast("Callable[P, R]", compiled)
 
 

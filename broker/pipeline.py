@@ -15,7 +15,6 @@ from broker.cache import Cache, file_key
 from broker.classification import StampClassifier, Taxonomy, TaxonomyClassifier, measurements_from_fluxes
 from broker.detection.preparation import PreparedExposure, prepare_detectors
 from broker.detection.rehearsal import rehearsal_field
-from broker.detection.search import require_series, search_field
 from broker.detection.tracklet import FieldQuality, Tracklet
 from broker.exposures import (
     Exposure,
@@ -23,6 +22,7 @@ from broker.exposures import (
     group_into_fields,
     open_exposure,
     reference_reader,
+    require_series,
 )
 from broker.settings import FrameSettings, Settings, load_settings
 
@@ -77,7 +77,12 @@ class Pipeline:
         started = time.perf_counter()
         require_series([each.observation for each in exposures if not _is_for_colour(each)])
         with ThreadPoolExecutor(self._threads) as feeders:  # small frames have one detector each
-            prepared = list(feeders.map(self._prepare, exposures))
+            preparing = feeders.map(self._prepare, exposures)
+            first = next(preparing)
+            # scipy loads beside the pixel work; but not sooner, or it may deadlock with the kernels' imports.
+            from broker.detection.search import search_field
+
+            prepared = [first, *preparing]
         ready = time.perf_counter()
         colours = [each for each in prepared if _is_for_colour(each.exposure)]
         searched = [each for each in prepared if not _is_for_colour(each.exposure)]

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from broker.arrays import Floats, Indices, Mask, Points
-from broker.detection.catalogue import Catalogue, group_means, group_sources
+from broker.detection.catalogue import Catalogue
 from broker.detection.geometry import GRID_SIDE
+from broker.detection.neighbours import group_means, group_sources
 from broker.detection.patterns import FEWEST_MATCHES, polynomial_terms
 from broker.exposures.exposure import Astrometry
 
@@ -133,8 +135,6 @@ def _solve(
     model: _Model, position: Points, start: Points, variance: Floats, detector: Indices, group: Indices
 ) -> tuple[Points, Floats, Floats]:
     """The coefficients, and each source's final weight and distance from its object."""
-    from scipy.sparse import csr_array
-
     # Terms are taken at the object's place: at each source's own, shrinking the field would fit its noise.
     place = position - start + group_means(group, start, 1 / variance)
     values, columns = model.design(place, detector)

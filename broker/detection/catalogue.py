@@ -1,4 +1,4 @@
-"""All of a field's sources in one plane, and which of them are one object seen several times."""
+"""All of a field's sources in one plane."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from broker.arrays import Floats, Indices, Mask, Points
-from broker.detection.geometry import Plane, control_grid, fit_map, map_points, tree_of
+from broker.detection.geometry import Plane, control_grid, fit_map, map_points
+from broker.detection.neighbours import group_sources
 from broker.detection.preparation import PreparedExposure
 
 _SAME_PIXEL = 0.3
@@ -98,29 +99,3 @@ class Catalogue:
         best = np.zeros(len(order), bool)
         best[order] = np.arange(len(order)) - np.searchsorted(chips, chips) < count
         return best
-
-
-def group_sources(position: Points, exposure: Indices, radius: float) -> Indices:
-    """Number the objects: sources joined by steps under ``radius``.
-
-    A source that is alone, or whose group holds two sources of one exposure, gets -1.
-    """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    if not len(position):
-        return np.empty(0, np.intp)
-    first, second = tree_of(position).query_pairs(radius, output_type="ndarray").T
-    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(position),) * 2)
-    count, group = connected_components(links, directed=False)
-    members = np.bincount(group, minlength=count)
-    stride = exposure.max() + 1
-    keys = np.sort(group.astype(np.intp) * stride + exposure)
-    members[keys[1:][keys[1:] == keys[:-1]] // stride] = 0
-    return np.where(members[group] > 1, np.cumsum(members > 1)[group] - 1, -1)
-
-
-def group_means(group: Indices, values: Points | Floats, weight: Floats) -> Points:
-    """For each source, the weighted mean of its group's values."""
-    total, real, imaginary = (np.bincount(group, weight * part) for part in (1, values.real, values.imag))
-    return np.asarray(((real + 1j * imaginary) / np.maximum(total, 1e-30))[group])

@@ -10,8 +10,9 @@ from broker.arrays import Floats, Indices, Mask
 from broker.detection.evidence import Evidence, weigh
 from broker.detection.field import Field
 from broker.detection.fitting import Fits
-from broker.detection.geometry import distance_to_trail, pairs_within
+from broker.detection.geometry import distance_to_trail
 from broker.detection.light import LIGHT_CURVE
+from broker.detection.neighbours import pairs_within
 from broker.detection.odds import OVERLAP_SIGMAS, log_odds_of_motion, log_odds_of_presence
 from broker.exposures.exposure import MIN_EXPOSURES
 from broker.settings import SearchSettings

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from broker.arrays import Floats, Image, Indices, Mask, Points, Records
-from broker.detection.catalogue import Catalogue, group_sources
+from broker.detection.catalogue import Catalogue
 from broker.detection.geometry import (
     GRID_SIDE,
     MAP_SIZE,
@@ -16,6 +16,7 @@ from broker.detection.geometry import (
     map_points,
     map_slope,
 )
+from broker.detection.neighbours import group_sources
 from broker.detection.preparation import PreparedDetector, PreparedExposure
 from broker.detection.registration import Anchors, Registration, register
 from broker.exposures.exposure import Detector, Observation, ReadReference

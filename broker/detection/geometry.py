@@ -1,17 +1,12 @@
 """The plane in which a field is searched, and the maps between it and a detector's pixels."""
 
 from dataclasses import dataclass
-from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from broker.arrays import Floats, Indices, Points
+from broker.arrays import Floats, Points
 from broker.compiled import kernel
 from broker.sphere import ARCSEC, local_axes, to_ra_dec, unit_vectors
-
-if TYPE_CHECKING:
-    from scipy.spatial import cKDTree
 
 MAP_DEGREE = 4  # in each coordinate: above the cubic distortion of Euclid, equal to Hubble's
 MAP_SIZE = 3 + 2 * (MAP_DEGREE + 1) ** 2
@@ -102,20 +97,6 @@ def map_slope(polynomial: Floats, points: Points) -> Floats:
 
 def as_pairs(points: Points) -> Floats:
     return np.stack([points.real, points.imag], -1)
-
-
-def tree_of(points: Points) -> "cKDTree":
-    # Imported here so that pixel work is already under way while scipy loads.
-    from scipy.spatial import cKDTree
-
-    return cKDTree(as_pairs(points), balanced_tree=False, compact_nodes=False)
-
-
-def pairs_within(centres: Points, radii: Floats, points: Points) -> tuple[Indices, Indices]:
-    """The index of each circle, in order, beside that of each point inside it."""
-    near = tree_of(points).query_ball_point(as_pairs(centres), radii)
-    counts = np.fromiter(map(len, near), np.intp)
-    return np.repeat(np.arange(len(near)), counts), np.fromiter(chain.from_iterable(near), np.intp)
 
 
 def distance_to_trail(points: Points, centre: Points, trail: Points) -> Floats:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from broker.arrays import Floats, Indices, Points, Records
-from broker.detection.catalogue import group_means
 from broker.detection.field import Field
-from broker.detection.geometry import as_pairs, pairs_within, tree_of
+from broker.detection.geometry import as_pairs
+from broker.detection.neighbours import group_means, pairs_within, tree_of
 
 _DRIFT_SIGMA = 4.0
 _DRIFT_FLOOR = 0.02  # cells

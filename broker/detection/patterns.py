@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 from broker.arrays import Floats, Indices, Points, median_point
-from broker.detection.geometry import as_pairs, tree_of
+from broker.detection.geometry import as_pairs
+from broker.detection.neighbours import tree_of
 
 FEWEST_MATCHES = 3  # and more wherever chance could give so many
 MAX_TURN = np.radians(5)

@@ -7,8 +7,9 @@ import numpy as np
 
 from broker.arrays import Floats, Indices, Mask, Points, median_point
 from broker.detection.adjustment import adjust
-from broker.detection.catalogue import Catalogue, group_sources
-from broker.detection.geometry import GRID_SIDE, as_pairs, tree_of
+from broker.detection.catalogue import Catalogue
+from broker.detection.geometry import GRID_SIDE, as_pairs
+from broker.detection.neighbours import group_sources, tree_of
 from broker.detection.patterns import bend, match_pattern
 from broker.exposures.exposure import TRUST_ORDER, Astrometry
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -18,10 +17,9 @@ from broker.detection.registration import MAX_POINTING_ERROR_ARCSEC
 from broker.detection.tiles import fit_candidates
 from broker.detection.tracklet import FieldQuality, Tracklet
 from broker.errors import InputError
-from broker.exposures.exposure import MAX_EXPOSURES, MIN_EXPOSURES, Observation, ReadReference
+from broker.exposures.exposure import MIN_EXPOSURES, ReadReference
 from broker.settings import SearchSettings
 from broker.sphere import ARCSEC, unit_vectors
-from broker.times import DAY_S
 
 _STARRY = 10  # stars in an exposure: with so many, a failure to register is no accident
 
@@ -57,17 +55,6 @@ def search_field(
         field, other_bands, evidence.motion.tracks[movers], evidence.motion.covariance[movers], pool
     )
     return Search(describe_movers(field, decisions, fluxes, pool), assess(field, remarks), field, decisions)
-
-
-def require_series(observations: Sequence[Observation]) -> None:
-    """Refuse, before any pixel is read, exposures in which no motion could be measured."""
-    if not MIN_EXPOSURES <= len(observations) <= MAX_EXPOSURES:
-        raise InputError(
-            f"a field needs {MIN_EXPOSURES} to {MAX_EXPOSURES} exposures, not {len(observations)}"
-        )
-    for first, second in pairwise(sorted(observations, key=lambda each: each.mjd)):
-        if (second.mjd - first.mjd) * DAY_S < 1e-3:
-            raise InputError(f"{first.file} and {second.file} were taken at the same time; give only one")
 
 
 def _require_one_place(exposures: Sequence[PreparedExposure]) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from broker.arrays import Floats, Image, Records
 from broker.compiled import kernel
 from broker.detection.faint import erase
-from broker.detection.geometry import distance_to_trail, pairs_within
+from broker.detection.geometry import distance_to_trail
+from broker.detection.neighbours import pairs_within
 from broker.detection.peaks import DIRECTIONS, LENGTH_STEP, Peaks, gain_of_length, value_at
 from broker.detection.scratch import scratch
 

@@ -1,7 +1,7 @@
 """FITS files to exposures."""
 
 from broker.exposures.exposure import Exposure, Observation
-from broker.exposures.fields import FieldFiles, Grouping, group_into_fields
+from broker.exposures.fields import FieldFiles, Grouping, group_into_fields, require_series
 from broker.exposures.finding import LeftOut, describe_all, find_files
 from broker.exposures.frames import Description, describe, open_exposure
 from broker.exposures.headers import IncompleteFileError
@@ -23,4 +23,5 @@ __all__ = [
     "open_exposure",
     "parts_of",
     "reference_reader",
+    "require_series",
 ]

@@ -62,6 +62,9 @@ class Masters:
         limit = settings.max_frame_megapixels
         return cls(**{name: MasterFrame(name, path, limit) if path else None for name, path in paths.items()})
 
+    def applied_to(self, read: Callable[[Window], Pixels], name: str, frame: Plane) -> "CalibratedReader":
+        return CalibratedReader(read, name, frame, self)
+
 
 @dataclass(frozen=True, slots=True)
 class _Aligned:

@@ -4,10 +4,11 @@ import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from broker.errors import InputError
-from broker.exposures.exposure import MIN_EXPOSURES, TRUST_ORDER, Observation
+from broker.exposures.exposure import MAX_EXPOSURES, MIN_EXPOSURES, TRUST_ORDER, Observation
 from broker.exposures.finding import LeftOut, describe_all
 from broker.exposures.footprint import Footprint
 from broker.exposures.frames import Description
@@ -71,6 +72,17 @@ def group_into_fields(sources: Iterable[Path | str], settings: FrameSettings) ->
         for name, group in zip(_names(groups), groups, strict=True)
     )
     return Grouping(tuple(fields), tuple(sorted(left_out, key=lambda left: left.path)))
+
+
+def require_series(observations: Sequence[Observation]) -> None:
+    """Refuse, before any pixel is read, exposures in which no motion could be measured."""
+    if not MIN_EXPOSURES <= len(observations) <= MAX_EXPOSURES:
+        raise InputError(
+            f"a field needs {MIN_EXPOSURES} to {MAX_EXPOSURES} exposures, not {len(observations)}"
+        )
+    for first, second in pairwise(sorted(observations, key=lambda each: each.mjd)):
+        if (second.mjd - first.mjd) * DAY_S < 1e-3:
+            raise InputError(f"{first.file} and {second.file} were taken at the same time; give only one")
 
 
 def _usable(descriptions: Sequence[Description], left_out: list[LeftOut]) -> Iterator[_Frame]:

@@ -64,7 +64,6 @@ def describe(path: Path, settings: FrameSettings) -> Description:
 def open_exposure(path: Path, settings: FrameSettings) -> Exposure:
     """Map a frame into memory. Its files close when the exposure and its detectors are dropped."""
     # Imported here so that describing files, and everything that only needs the records, spares numba.
-    from broker.exposures.calibration import CalibratedReader, Masters
     from broker.exposures.pixels import PixelReader, Plane
 
     file = FitsFile.open(path, settings.max_frame_megapixels)
@@ -74,7 +73,11 @@ def open_exposure(path: Path, settings: FrameSettings) -> Exposure:
     flag_file = FitsFile.open(flag_path, settings.max_frame_megapixels) if flag_path else file
     parts = _detectors(path, file.hdus, flag_file.hdus if flag_path else None, settings)
     camera = _camera(path, parts)
-    masters = None if camera.calibrated else Masters.open(settings)
+    masters = None
+    if not camera.calibrated:
+        from broker.exposures.calibration import Masters  # needs scipy
+
+        masters = Masters.open(settings)
 
     def detector(part: DetectorHdus) -> Detector:
         image = Plane(file, part.image)
@@ -86,7 +89,7 @@ def open_exposure(path: Path, settings: FrameSettings) -> Exposure:
             gain=camera.gain(part.image.cards),
             zero_point=camera.zero_point(part.image.cards),
             to_sky=_sky(part, parts, path, settings),
-            read=CalibratedReader(read, part.name, image, masters) if masters else read,
+            read=masters.applied_to(read, part.name, image) if masters else read,
         )
 
     files = path, flag_path, *((settings.bias, settings.dark, settings.flat) if masters else ())

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from broker.arrays import Bytes
 from broker.errors import InputError
@@ -95,8 +96,6 @@ def blank_border(plane: Plane) -> Bytes | None:
         fillers |= set(line[starts[:-1][np.diff(starts) >= _BLANK_RUN]])
     if not fillers:
         return None
-    from scipy import ndimage
-
     equal = np.isin(plane.values(np.s_[:, :]), list(fillers))
     patches, _ = ndimage.label(equal)
     at_edge = np.unique(np.concatenate([patches[edge].ravel() for edge in edges]))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from broker.alerts import current_alerts, read_alerts
-from broker.detection.catalogue import group_means
 from broker.detection.field import Field
+from broker.detection.neighbours import group_means
 from broker.detection.stamps import cut_stamp
 from broker.detection.tracklet import Stamp
 from broker.errors import InputError
