@@ -45,7 +45,7 @@ class PreparedDetector:
         x0, x1, y0, y1 = window
         bits = np.unpackbits(self.packed_mask[y0:y1, x0 // 8 : -(-x1 // 8)], axis=1)
         mask = np.ascontiguousarray(bits[:, x0 % 8 : x0 % 8 + x1 - x0])
-        self.sky.subtract(detector.read(window).image, mask, signal, weight, x0, y0, scale)
+        self.sky.subtract(detector.read(window, with_flags=False).image, mask, signal, weight, x0, y0, scale)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,9 @@
 """A tiny made-up field that takes the search through every kernel, to compile them ahead of need."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from broker.arrays import Floats, Image
-from broker.exposures.exposure import Detector, Exposure, Observation, Pixels, Window
+from broker.exposures.exposure import Detector, Exposure, Observation, Pixels, Read, Window
 
 _SIDE = 128
 
@@ -32,8 +30,8 @@ def _to_sky(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return x / 3600, y / 3600
 
 
-def _reader(image: Image) -> Callable[[Window], Pixels]:
-    def read(window: Window) -> Pixels:
+def _reader(image: Image) -> Read:
+    def read(window: Window, *, with_flags: bool = True) -> Pixels:
         part = image[window.y0 : window.y1, window.x0 : window.x1].copy()
         return Pixels(part, np.zeros(part.shape, np.uint8))
 

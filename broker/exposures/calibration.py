@@ -1,7 +1,7 @@
 """Raw frames: overscan, master bias, dark and flat, applied to each window as it is read."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from broker.arrays import Bytes, Singles
 from broker.errors import InputError, SettingsError
-from broker.exposures.exposure import BAD, Pixels, Window
+from broker.exposures.exposure import BAD, Pixels, Read, Window
 from broker.exposures.fits_file import FitsFile
 from broker.exposures.layout import detector_names, science_images
 from broker.exposures.margins import Margins, blank_border, find_margins, level, region
@@ -62,7 +62,7 @@ class Masters:
         limit = settings.max_frame_megapixels
         return cls(**{name: MasterFrame(name, path, limit) if path else None for name, path in paths.items()})
 
-    def applied_to(self, read: Callable[[Window], Pixels], name: str, frame: Plane) -> "CalibratedReader":
+    def applied_to(self, read: Read, name: str, frame: Plane) -> "CalibratedReader":
         return CalibratedReader(read, name, frame, self)
 
 
@@ -95,15 +95,15 @@ class _Recipe:
 class CalibratedReader:
     """Reads an uncalibrated detector. Its margins stay, as bad pixels, so that coordinates are the file's."""
 
-    def __init__(self, read: Callable[[Window], Pixels], name: str, frame: Plane, masters: Masters) -> None:
+    def __init__(self, read: Read, name: str, frame: Plane, masters: Masters) -> None:
         self._read, self._name, self._frame, self._masters = read, name, frame, masters
         self._lock = threading.Lock()
         self._recipe: _Recipe | None = None
 
-    def __call__(self, window: Window) -> Pixels:
+    def __call__(self, window: Window, *, with_flags: bool = True) -> Pixels:
         with self._lock:
             recipe = self._recipe = self._recipe or self._work_out_recipe()
-        pixels = self._read(window)
+        pixels = self._read(window, with_flags=with_flags)
         active = recipe.active
         x0, y0 = max(window.x0, active.x0), max(window.y0, active.y0)
         lit = Window(x0, max(min(window.x1, active.x1), x0), y0, max(min(window.y1, active.y1), y0))

@@ -6,7 +6,7 @@ Pixels are 0-based, with the centre of the first at (0, 0); arrays are indexed `
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
 from broker.arrays import Bytes, Floats, Singles
 
@@ -41,6 +41,13 @@ class Pixels(NamedTuple):
     flags: Bytes
 
 
+class Read(Protocol):
+    """Safe to call from several threads, and cheap for a small window."""
+
+    def __call__(self, window: Window, *, with_flags: bool = True) -> Pixels:
+        """Without flags the image is the same, and the file's flags, as large again, stay on the disk."""
+
+
 @dataclass(frozen=True, slots=True)
 class Detector:
     """One rectangle of pixels with its own WCS: a VIS quadrant, or a whole small camera."""
@@ -51,7 +58,7 @@ class Detector:
     gain: float | None  # electrons per image unit
     zero_point: float | None  # AB magnitude of a source that sums to one image unit in this exposure
     to_sky: ToSky  # x, y to ICRS degrees, by the header
-    read: Callable[[Window], Pixels]  # safe to call from several threads; cheap for a small window
+    read: Read
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,19 +65,20 @@ class PixelReader:
         # With the masks in the file's byte order, the flags need no swapping.
         self._masks = np.array(meaning, ">u4").view(np.uint32)
 
-    def __call__(self, window: Window) -> Pixels:
+    def __call__(self, window: Window, *, with_flags: bool = True) -> Pixels:
         x0, x1, y0, y1 = window
         rows, columns = self._image.hdu.shape
         if not (0 <= x0 <= x1 <= columns and 0 <= y0 <= y1 <= rows):
             raise IndexError(f"{window} is not within {columns} x {rows} pixels")
-        flags = _NO_FLAGS if self._flags is None else self._flags.file.stored(self._flags.hdu)
+        plane = self._flags if with_flags else None
+        flags = plane.file.stored(plane.hdu) if plane else _NO_FLAGS
         if self._direct:
             image, origin = self._image.file.stored(self._image.hdu), (x0, y0)
         else:
             where = np.s_[y0:y1, x0:x1]
             image, origin = self._image.values(where).astype(">f4"), (0, 0)
-            if self._flags:
-                flags = (flags[where].astype(np.int64) + int(self._flags.scaling()[1])).astype(">u4")
+            if plane:
+                flags = (flags[where].astype(np.int64) + int(plane.scaling()[1])).astype(">u4")
         pixels = Pixels(np.empty((y1 - y0, x1 - x0), np.float32), np.empty((y1 - y0, x1 - x0), np.uint8))
         _convert(_words(image), _words(flags), *origin, self._masks, self._saturation, *pixels)
         return pixels

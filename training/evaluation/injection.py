@@ -1,7 +1,7 @@
 """Artificial movers in a user's own frames. The files are untouched: light is added as pixels are read."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from broker.arrays import Floats, Image, Points
 from broker.detection.geometry import map_points
 from broker.detection.preparation import PreparedDetector
 from broker.detection.psf import FWHM_PER_SIGMA
-from broker.exposures.exposure import Detector, Exposure, Pixels, ReadReference, Window
+from broker.exposures.exposure import Detector, Exposure, Pixels, Read, ReadReference, Window
 from broker.magnitudes import NANOJANSKY_ZERO_POINT
 from training.evaluation.matching import Truth
 from training.evaluation.scores import Range
@@ -138,12 +138,12 @@ def _draw(
 
 
 class _WithPatches:
-    def __init__(self, read: Callable[[Window], Pixels], patches: Sequence[_Patch]) -> None:
+    def __init__(self, read: Read, patches: Sequence[_Patch]) -> None:
         self._read, self._patches = read, patches
         self._windows = np.array([patch.window for patch in patches], np.int64).reshape(-1, 4)
 
-    def __call__(self, window: Window) -> Pixels:
-        pixels = self._read(window)
+    def __call__(self, window: Window, *, with_flags: bool = True) -> Pixels:
+        pixels = self._read(window, with_flags=with_flags)
         low = np.maximum(self._windows[:, ::2], (window.x0, window.y0))
         high = np.minimum(self._windows[:, 1::2], (window.x1, window.y1))
         for index in np.flatnonzero((high > low).all(axis=1)).tolist():
