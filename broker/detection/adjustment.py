@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from broker.arrays import Floats, Indices, Mask, Points
+from broker.compiled import kernel
 from broker.detection.catalogue import Catalogue
-from broker.detection.geometry import GRID_SIDE
+from broker.detection.geometry import GRID_SIDE, as_pairs
 from broker.detection.neighbours import group_means, group_sources
 from broker.detection.patterns import FEWEST_MATCHES, polynomial_terms
 from broker.exposures.exposure import Astrometry
@@ -139,19 +139,46 @@ def _solve(
     place = position - start + group_means(group, start, 1 / variance)
     values, columns = model.design(place, detector)
     values[detector < 0] = 0
-    row_starts = np.arange(len(values) + 1) * values.shape[1]
-    design = csr_array((values.ravel(), columns.ravel(), row_starts), (len(values), len(model.slack)))
+    members, starts = np.argsort(group, kind="stable"), np.r_[0, np.bincount(group).cumsum()]
     miss = np.abs(start - group_means(group, start, 1 / variance))
     for _ in range(3):
         # Movers and blends are outliers. The scale follows the misses, so that a poor start is no bar.
         excess = miss**2 / (variance + np.median(miss[variance <= np.percentile(variance, 20)]) ** 2)
         weight = 1 / variance / (1 + excess / _OUTLIER_SIGMA**2) ** 2
-        scale = weight / np.sqrt(np.bincount(group, weight))[group]
-        shared = csr_array((scale, (group, np.arange(len(group))))) @ design
-        normal = (design.T @ (design * weight[:, None]) - shared.T @ shared).toarray()
-        pull = design.T @ (weight * (group_means(group, position, weight) - position))
-        parts = np.linalg.solve(normal + np.diag(model.slack**-2), np.stack([pull.real, pull.imag], 1))
+        normal, pull = np.diag(model.slack**-2), np.zeros(len(model.slack), complex)
+        offset = group_means(group, position, weight) - position
+        _add_objects(values, columns, weight, offset, members, starts, normal, pull)
+        parts = np.linalg.solve(normal, as_pairs(pull))
         solution = parts[:, 0] + 1j * parts[:, 1]
-        moved = position + design @ solution
+        moved = position + np.einsum("ij,ij->i", values, solution[columns])
         miss = np.abs(moved - group_means(group, moved, weight))
     return solution, weight, miss
+
+
+@kernel
+def _add_objects(
+    values: Floats,
+    columns: Indices,
+    weight: Floats,
+    offset: Points,
+    members: Indices,
+    starts: Indices,
+    normal: Floats,
+    pull: Points,
+) -> None:
+    """Add to the normal equations each object, whose sources are ``members[starts[i]:starts[i + 1]]``."""
+    terms = values.shape[1]
+    for index in range(len(starts) - 1):
+        own, total = members[starts[index] : starts[index + 1]], 0.0
+        for source in own:
+            total += weight[source]
+        for source in own:
+            for i in range(terms):
+                pull[columns[source, i]] += weight[source] * values[source, i] * offset[source]
+            for other in own:
+                # The second term is what the object's own free position takes up.
+                link = weight[source] * ((source == other) - weight[other] / total)
+                for i in range(terms):
+                    row, factor = np.uint64(columns[source, i]), link * values[source, i]
+                    for j in range(terms):
+                        normal[row, np.uint64(columns[other, j])] += factor * values[other, j]

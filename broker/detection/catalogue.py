@@ -92,9 +92,9 @@ class Catalogue:
             (group >= 0) & (np.bincount(group + 1)[group + 1] > 0.7 * (self.exposure_of.max() + 1))
         )
 
-    def best_of_each_chip(self, count: int, *, last: Mask | None = None) -> Mask:
+    def best_of_each_chip(self, count: int, *, last: Mask | bool = False) -> Mask:
         """The sources of highest signal-to-noise; those marked ``last`` only if there is room."""
-        order = np.lexsort((-self.snr, self.chip) if last is None else (-self.snr, last, self.chip))
+        order = np.argsort(2 * self.chip + last + 1 / (1 + self.snr))  # one key sorts far faster than three
         chips = self.chip[order]
         best = np.zeros(len(order), bool)
         best[order] = np.arange(len(order)) - np.searchsorted(chips, chips) < count

@@ -33,7 +33,8 @@ class Psf:
 
     @property
     def sigma(self) -> float:
-        return float(np.linalg.det(self.covariance) ** 0.25)
+        (xx, xy), (_, yy) = self.covariance.tolist()
+        return float((xx * yy - xy * xy) ** 0.25)
 
     @property
     def narrowest_sigma(self) -> float:

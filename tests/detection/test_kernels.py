@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from broker.detection.adjustment import _add_objects
 from broker.detection.cosmics import mask_cosmics
 from broker.detection.linear import solve_in_place
+from broker.detection.neighbours import group_means
 from broker.detection.peaks import gain_of_length, trail_score
 from broker.detection.psf import Psf
 from broker.detection.sky import measure_sky
@@ -134,3 +136,18 @@ def test_noise_that_resampling_has_smoothed_is_not_taken_for_sources(blur, expec
     found, excess = extract_sources(signal, weight, sky, psf_sigma=0.75, widest=2.0, min_snr=5, gain=np.inf)
     assert excess == pytest.approx(expected, rel=0.08)
     assert len(found) == 0
+
+
+def test_the_normal_equations_are_those_of_a_fit_with_every_position_free():
+    rng = np.random.default_rng(4)
+    group, size = rng.permutation(np.arange(30) % 8), 9
+    values, columns = rng.normal(size=(30, 3)), np.array([rng.permutation(size)[:3] for _ in group])
+    weight, position = rng.uniform(0.1, 9, 30), rng.normal(size=60).view(complex)
+    normal, pull = np.zeros((size, size)), np.zeros(size, complex)
+    offset, starts = group_means(group, position, weight) - position, np.r_[0, np.bincount(group).cumsum()]
+    _add_objects(values, columns, weight, offset, np.argsort(group), starts, normal, pull)
+
+    design = np.hstack([np.zeros((30, size)), -np.eye(8)[group]])
+    np.put_along_axis(design, columns, values, axis=1)
+    expected = np.linalg.lstsq(design * np.sqrt(weight)[:, None], -position * np.sqrt(weight))[0]
+    assert np.linalg.solve(normal, pull) == pytest.approx(expected[:size])
