@@ -145,10 +145,10 @@ def _solve(
         # Movers and blends are outliers. The scale follows the misses, so that a poor start is no bar.
         excess = miss**2 / (variance + np.median(miss[variance <= np.percentile(variance, 20)]) ** 2)
         weight = 1 / variance / (1 + excess / _OUTLIER_SIGMA**2) ** 2
-        normal, pull = np.diag(model.slack**-2), np.zeros(len(model.slack), complex)
+        half, pull = np.diag(model.slack**-2 / 2), np.zeros(len(model.slack), complex)
         offset = group_means(group, position, weight) - position
-        _add_objects(values, columns, weight, offset, members, starts, normal, pull)
-        parts = np.linalg.solve(normal, as_pairs(pull))
+        _add_objects(values, columns, weight, offset, members, starts, half, pull)
+        parts = np.linalg.solve(half + half.T, as_pairs(pull))
         solution = parts[:, 0] + 1j * parts[:, 1]
         moved = position + np.einsum("ij,ij->i", values, solution[columns])
         miss = np.abs(moved - group_means(group, moved, weight))
@@ -163,10 +163,13 @@ def _add_objects(
     offset: Points,
     members: Indices,
     starts: Indices,
-    normal: Floats,
+    half: Floats,
     pull: Points,
 ) -> None:
-    """Add to the normal equations each object, whose sources are ``members[starts[i]:starts[i + 1]]``."""
+    """Add to the normal equations each object, whose sources are ``members[starts[i]:starts[i + 1]]``.
+
+    Their matrix is ``half`` plus its transpose.
+    """
     terms = values.shape[1]
     for index in range(len(starts) - 1):
         own, total = members[starts[index] : starts[index + 1]], 0.0
@@ -176,9 +179,11 @@ def _add_objects(
             for i in range(terms):
                 pull[columns[source, i]] += weight[source] * values[source, i] * offset[source]
             for other in own:
+                if other > source:
+                    continue
                 # The second term is what the object's own free position takes up.
-                link = weight[source] * ((source == other) - weight[other] / total)
+                link = weight[source] * ((source == other) - weight[other] / total) / (1 + (source == other))
                 for i in range(terms):
                     row, factor = np.uint64(columns[source, i]), link * values[source, i]
                     for j in range(terms):
-                        normal[row, np.uint64(columns[other, j])] += factor * values[other, j]
+                        half[row, np.uint64(columns[other, j])] += factor * values[other, j]

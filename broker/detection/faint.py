@@ -9,7 +9,16 @@ import numpy as np
 
 from broker.arrays import Bytes, Floats, Image, Indices, Points
 from broker.compiled import kernel
-from broker.detection.peaks import ANCHOR_SIGMA, BUCKET, DIRECTIONS, LENGTH_STEP, LENGTHS, Peaks, trail_score
+from broker.detection.peaks import (
+    ANCHOR_SIGMA,
+    BUCKET,
+    DIRECTIONS,
+    LENGTH_STEP,
+    LENGTHS,
+    Peaks,
+    trail_score,
+    value_at,
+)
 
 LONGEST_TRAIL = 17.0  # cells; longer ones are followed as streaks
 LONGEST_PATH = 110.0  # cells, from the first exposure to the last
@@ -21,6 +30,9 @@ _ROUGH_SIGMA = 4.9
 _SEED_SIGMA = 6.0
 _LEAD_SIGMA = 1.2  # by which one exposure may outshine all others and still count in full
 _CLAIM_CELLS = 2
+_LONG_SERIES = 16  # exposures: no trail is then over 7 cells, and most trial tracks can be given up early
+_HOPELESS_LOG_ODDS = -3.0  # loses one in twenty of the tracks that would only just reach _ROUGH_SIGMA
+_GOLDEN = 0.618034  # its multiples spread evenly, so that no spell of cloud decides
 
 
 def seed_faint_tracks(
@@ -44,6 +56,21 @@ def _direction_table() -> Bytes:
     reach = int(LONGEST_PATH) + 2
     dv, du = np.mgrid[-reach : reach + 1, -reach : reach + 1]
     return np.asarray(np.rint(np.arctan2(dv, du) / np.pi * DIRECTIONS) % DIRECTIONS, np.uint8)
+
+
+@kernel
+def _is_hopeless(images: Image, track: Floats, clock: Floats) -> bool:
+    """Wald's sequential test of the faintest useful track against noise, where trails are nearly points."""
+    needed, log_odds, phase = _ROUGH_SIGMA / np.sqrt(len(images)), 0.0, 0.0
+    for _ in range(len(images)):
+        phase += _GOLDEN - (phase + _GOLDEN >= 1)
+        exposure = int(phase * len(images))
+        hour = clock[0, exposure]
+        score = value_at(images[exposure], track[0] + track[2] * hour, track[1] + track[3] * hour)
+        log_odds += (score != 0) * needed * (score - needed / 2)
+        if log_odds < _HOPELESS_LOG_ODDS:
+            return True
+    return False
 
 
 @kernel
@@ -140,6 +167,8 @@ def _pair(
                             u - track[2] * clock[0, exposure],
                             v - track[3] * clock[0, exposure],
                         )
+                        if len(images) >= _LONG_SERIES and _is_hopeless(images, track, clock):
+                            continue
                         track[4] = _track_score(images, track, clock, noise_length)
                         if track[4] > max(_ROUGH_SIGMA, 0.8 * winner[4]):
                             _climb(images, track, trial, clock, noise_length)

@@ -39,6 +39,7 @@ _OUTLIER_SIGMA = 4.5
 _HOPELESS_SNR = 4.5
 _SLIDING_TRAIL = 10.0  # cells
 _SLIDE_STEPS = 12
+_ONE_BOX_PIXELS = 100_000  # are read sooner than a box for each exposure is set up
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +100,9 @@ def fit_alone(field: Field, seed: Points, clutter: Floats, *, slack: float, move
     trails = field.trails(seed[None])[0]
     margin = (REACH_SIGMAS + 4) * field.placements["psf_sigma"].max() + 0.02 * np.abs(trails)
     boxes = boxes_around(field.positions(seed[None])[0], (1 + 2.5 * slack) * trails, margin)
+    low, high = boxes[:, ::2].min(0), boxes[:, 1::2].max(0)
+    if np.prod(high - low) < _ONE_BOX_PIXELS * field.placements["pixel_area"].min():
+        boxes = np.column_stack([low, high]).reshape(1, 4)
     return fit_tracks(field, cut_scene(field, boxes), seed[None], clutter, slack=slack, move=move)
 
 

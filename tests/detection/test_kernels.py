@@ -143,11 +143,11 @@ def test_the_normal_equations_are_those_of_a_fit_with_every_position_free():
     group, size = rng.permutation(np.arange(30) % 8), 9
     values, columns = rng.normal(size=(30, 3)), np.array([rng.permutation(size)[:3] for _ in group])
     weight, position = rng.uniform(0.1, 9, 30), rng.normal(size=60).view(complex)
-    normal, pull = np.zeros((size, size)), np.zeros(size, complex)
+    half, pull = np.zeros((size, size)), np.zeros(size, complex)
     offset, starts = group_means(group, position, weight) - position, np.r_[0, np.bincount(group).cumsum()]
-    _add_objects(values, columns, weight, offset, np.argsort(group), starts, normal, pull)
+    _add_objects(values, columns, weight, offset, np.argsort(group), starts, half, pull)
 
     design = np.hstack([np.zeros((30, size)), -np.eye(8)[group]])
     np.put_along_axis(design, columns, values, axis=1)
     expected = np.linalg.lstsq(design * np.sqrt(weight)[:, None], -position * np.sqrt(weight))[0]
-    assert np.linalg.solve(normal, pull) == pytest.approx(expected[:size])
+    assert np.linalg.solve(half + half.T, pull) == pytest.approx(expected[:size])
