@@ -1,5 +1,6 @@
-"""How hot loops are compiled."""
+"""How hot loops are compiled, and how many can run at once."""
 
+import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,6 +40,10 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 @cache
 def _fingerprint(folder: Path) -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def announce_compilation(say: Callable[[str], None]) -> None:

@@ -1,7 +1,6 @@
 """From files to alerts: prepare each exposure, then finish the field. Files and Kafka both come this way."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,8 @@ from pathlib import Path
 
 from broker.alerts import Alert, AlertBuilder, Finding, Track
 from broker.cache import Cache, file_key
-from broker.classification import StampClassifier, Taxonomy, TaxonomyClassifier, measurements_from_fluxes
+from broker.classification import Measurement, StampClassifier, TaxonomyClassifier, measurements_from_fluxes
+from broker.compiled import usable_cores
 from broker.detection.preparation import PreparedExposure, prepare_detectors
 from broker.detection.rehearsal import rehearsal_field
 from broker.detection.tracklet import FieldQuality, Tracklet
@@ -117,19 +117,12 @@ class Pipeline:
             stamps[start : start + _STAMPS_PER_TASK] for start in range(0, len(stamps), _STAMPS_PER_TASK)
         )
         classes = chain.from_iterable(self._pool.map(self._stamps.classify, batches))
+        colours = [_measurements(each) for each in tracklets if each.other_bands]
+        taxa = iter(self._colours.classify_each(colours) if colours else ())
         return [
-            Finding(each, [next(classes) for _ in each.detections], self._taxonomy(each))
+            Finding(each, [next(classes) for _ in each.detections], next(taxa) if each.other_bands else None)
             for each in tracklets
         ]
-
-    def _taxonomy(self, tracklet: Tracklet) -> Taxonomy | None:
-        if not tracklet.other_bands:
-            return None
-        fluxes = [(each.band, each.flux_njy, each.flux_error_njy) for each in tracklet.other_bands]
-        band = tracklet.detections[0].observation.band
-        if band and tracklet.flux_njy and tracklet.flux_error_njy:
-            fluxes.append((band, tracklet.flux_njy, tracklet.flux_error_njy))
-        return self._colours.classify(measurements_from_fluxes(fluxes, mjd=tracklet.mjd))
 
 
 def detect(
@@ -147,9 +140,11 @@ def detect(
     return [alert for field in grouping.fields for alert in pipeline.finish(field.id, field.frames).alerts]
 
 
+def _measurements(tracklet: Tracklet) -> list[Measurement]:
+    own = tracklet.detections[0].observation.band, tracklet.flux_njy, tracklet.flux_error_njy
+    others = ((each.band, each.flux_njy, each.flux_error_njy) for each in tracklet.other_bands)
+    return measurements_from_fluxes([*others, own], mjd=tracklet.mjd)
+
+
 def _is_for_colour(exposure: Exposure) -> bool:
     return exposure.observation.instrument == "NISP"
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from broker.compiled import usable_cores
 from broker.detection.field import Field, assemble_field
 from broker.detection.preparation import PreparedExposure, prepare_detectors
 from broker.exposures import Exposure, describe, open_exposure
 from broker.exposures.exposure import ReadReference
-from broker.pipeline import usable_cores
 from broker.settings import FrameSettings
 
 

@@ -22,7 +22,6 @@ _SHAPES = {
     "red_mean": (COLOURS,),
     "red_covariance": (COLOURS, COLOURS),
 }
-_BATCH_OBJECTS = 8192
 _SYSTEMATICS_MAG = 0.015  # errors of zero points and filter curves must not make a colour look unusual
 _CLASS_MARGIN = 1.3  # in variance: classes are wider than the few members that happen to be known
 _RED_SHARE = 0.04  # the prior of very red bodies: about as common as the D types that they would pass for
@@ -67,15 +66,11 @@ class ColourSpace:
         covariances = np.concatenate([_CLASS_MARGIN * self.class_covariances, [self.red_covariance]])
         precisions = np.linalg.inv(covariances + _SYSTEMATICS_MAG**2 * to_axes @ to_axes.T)
         log_priors = np.log([*self.class_shares, _RED_SHARE]) + np.linalg.slogdet(precisions)[1] / 2
-        batches = []
-        for first in range(0, max(len(photometry), 1), _BATCH_OBJECTS):
-            objects = slice(first, first + _BATCH_OBJECTS)
-            precision, pull = photometry.combine(objects, self.mean, self.basis, rotation_mag)
-            misfits, log_volumes = _fit_classes(precision, pull, means, precisions)
-            evidence = log_priors + log_volumes - misfits / 2
-            too_red = evidence[:, -1] > np.logaddexp.reduce(evidence[:, :-1], axis=1)
-            batches.append((*_posterior(precision, pull), misfits[:, :-1].min(axis=1), too_red))
-        return ColourFeatures(*map(np.concatenate, zip(*batches, strict=True)))
+        precision, pull = photometry.combine(self.mean, self.basis, rotation_mag)
+        misfits, log_volumes = _fit_classes(precision, pull, means, precisions)
+        evidence = log_priors + log_volumes - misfits / 2
+        too_red = evidence[:, -1] > np.logaddexp.reduce(evidence[:, :-1], axis=1)
+        return ColourFeatures(*_posterior(precision, pull), misfits[:, :-1].min(axis=1), too_red)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Many objects' measurements as columns, and what they say about each object's colours."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -88,16 +88,21 @@ class Photometry:
         measured[np.repeat(np.arange(len(self)), np.diff(self.starts)), self.band] = True
         return measured
 
-    def combine(
-        self, objects: slice, mean: Floats, basis: Floats, rotation_mag: float
-    ) -> tuple[Floats, Floats]:
+    def batches(self, size: int) -> Iterator["Photometry"]:
+        """Of at most so many objects each."""
+        for first in range(0, len(self), size):
+            starts = self.starts[first : first + size + 1]
+            rows = slice(starts[0], starts[-1])
+            numbers = (column[rows] for column in (self.mag, self.mag_err, self.mjd, self.phase_deg))
+            yield Photometry(starts - starts[0], self.band[rows], *numbers)
+
+    def combine(self, mean: Floats, basis: Floats, rotation_mag: float) -> tuple[Floats, Floats]:
         """The likelihood of each object's colours z, where magnitudes are ``mean + basis @ z`` plus grey.
 
         Returns P and h of ``exp(h @ z - z @ P @ z / 2)``. P is singular where bands are missing.
         """
-        first, last, _ = objects.indices(len(self))
         columns = self.band, self.mag, self.mag_err, self.mjd, self.phase_deg
-        return _combine(self.starts[first : last + 1], *columns, mean, basis, rotation_mag**2)
+        return _combine(self.starts, *columns, mean, basis, rotation_mag**2)
 
 
 def _dimming(sun_au: Floats, observer_au: Floats, phase_deg: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Bus-DeMeo classes from broadband magnitudes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -13,11 +14,13 @@ from broker.classification.measurement import BANDS, Measurement
 from broker.classification.model_file import SHIPPED, Contract, ModelFile
 from broker.classification.photometry import Photometry
 from broker.classification.results import SUBTYPES, TAXA, TAXON_OF, Taxonomy
+from broker.compiled import usable_cores
 from broker.errors import SettingsError
 from broker.settings import ClassificationSettings
 
 CONTRACT = Contract("taxonomy", INPUTS, SUBTYPES)
 NO_CLASS = -1
+_BATCH_OBJECTS = 8192
 
 # Row: subtype; column: its taxon.
 MEMBERSHIP = np.array([[TAXON_OF[subtype] == taxon for taxon in TAXA] for subtype in SUBTYPES], float)
@@ -97,19 +100,30 @@ class TaxonomyClassifier:
         self._rotation_mag = settings.rotation_scatter_mag
         self._reweighting = np.ones(len(SUBTYPES))
         if (prior := settings.class_prior) != "training":
-            weights = (
-                np.ones(len(TAXA))
-                if prior == "equal"
-                else np.array([prior[taxon] for taxon in sorted(prior)])
-            )
+            by_taxon = {str(taxon): weight for taxon, weight in prior.items()} if prior != "equal" else {}
+            weights = np.array([by_taxon.get(taxon, 1.0) for taxon in TAXA])
             trained = self.space.class_shares @ MEMBERSHIP
             self._reweighting = MEMBERSHIP @ (weights / trained)
 
     def classify(self, measurements: Sequence[Measurement]) -> Taxonomy:
         """One object's class, from all of its measurements, of one night or many."""
-        return self.classify_many(Photometry.of_objects([measurements]))[0]
+        return self.classify_each([measurements])[0]
+
+    def classify_each(self, objects: Sequence[Sequence[Measurement]]) -> list[Taxonomy]:
+        """The same for several objects, far sooner than one by one."""
+        results = self.classify_many(Photometry.of_objects(objects))
+        return [results[index] for index in range(len(objects))]
 
     def classify_many(self, photometry: Photometry) -> Taxonomies:
+        """The same by columns, and on all cores."""
+        if len(photometry) <= _BATCH_OBJECTS:
+            return self._classify(photometry)
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            parts = list(pool.map(self._classify, photometry.batches(_BATCH_OBJECTS)))
+        columns = ([getattr(part, each.name) for part in parts] for each in fields(Taxonomies))
+        return Taxonomies(*map(np.concatenate, columns))
+
+    def _classify(self, photometry: Photometry) -> Taxonomies:
         features = self.space.features(photometry, self._rotation_mag)
         weighted = self.model.run(features.inputs)[0] * self._reweighting
         return Taxonomies.decide(

@@ -6,7 +6,7 @@ from confluent_kafka import Message
 
 from broker import avro
 from broker.alerts.records import TAXONOMY
-from broker.classification import TaxonomyClassifier
+from broker.classification import Taxonomy, TaxonomyClassifier
 from broker.stream import metrics
 from broker.stream.dead_letters import set_aside
 from broker.stream.ledger import Ledger
@@ -19,7 +19,7 @@ _POLL_S = 0.25
 
 
 class ObjectService:
-    """Classifying an object takes about a millisecond, so this needs no workers."""
+    """Classifying a whole batch takes milliseconds, so this needs no workers."""
 
     def __init__(self, ledger: Ledger, classifier: TaxonomyClassifier) -> None:
         self._ledger = ledger
@@ -31,13 +31,18 @@ class ObjectService:
         for message in self._ledger.poll(_POLL_S):
             if photometry := self._read(message):
                 arrivals.setdefault(photometry.object, []).append(photometry)
+        changed = []
         for name, messages in arrivals.items():
             stored = self._ledger.get(name)
             before = record = ObjectRecord.decode(stored) if stored else ObjectRecord(name)
             for photometry in messages:
                 record = record.joined_by(photometry)
             if record != before:
-                self._publish(replace(record, revision=record.revision + 1))
+                changed.append(replace(record, revision=record.revision + 1))
+        if changed:
+            measurements = [[entry.measurement for entry in record.entries] for record in changed]
+            for record, taxonomy in zip(changed, self._classifier.classify_each(measurements), strict=True):
+                self._publish(record, taxonomy)
         self._ledger.commit()
 
     def _read(self, message: Message) -> Photometry | None:
@@ -50,8 +55,7 @@ class ObjectService:
             return None
         return photometry
 
-    def _publish(self, record: ObjectRecord) -> None:
-        taxonomy = self._classifier.classify([entry.measurement for entry in record.entries])
+    def _publish(self, record: ObjectRecord, taxonomy: Taxonomy) -> None:
         message = {
             "object": record.object,
             "revision": record.revision,

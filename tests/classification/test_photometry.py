@@ -14,9 +14,7 @@ SPACE = TaxonomyClassifier(ClassificationSettings()).space
 
 def posterior(measurements):
     """Mean and covariance of the magnitudes, grey aside."""
-    precision, pull = Photometry.of_objects([measurements]).combine(
-        slice(1), SPACE.mean, SPACE.basis, ROTATION
-    )
+    precision, pull = Photometry.of_objects([measurements]).combine(SPACE.mean, SPACE.basis, ROTATION)
     covariance = np.linalg.inv(precision[0] + np.eye(8))
     return SPACE.mean + SPACE.basis @ covariance @ pull[0], SPACE.basis @ covariance @ SPACE.basis.T
 

@@ -128,3 +128,16 @@ def test_class_means_of_the_literature_get_their_classes(shared):
     for name in ("A", "B", "C", "D", "K", "L", "Q", "S", "V", "X"):
         mags = magnitudes(1000 * means["wavelength_um"], means[f"{name}_Mean"])
         assert classify(dict(zip(BANDS, mags, strict=True)), 0.01).subtype == name
+
+
+def test_objects_get_the_same_class_alone_as_in_batches_on_threads(monkeypatch):
+    monkeypatch.setattr("broker.classification.taxonomy._BATCH_OBJECTS", 3)
+    objects = [
+        [Measurement(band, 20 + typical_colours(taxon)[band], 0.01) for band in BANDS[:count]]
+        for taxon, count in zip("ACDQSVXS", (9, 0, 5, 9, 1, 7, 9, 4), strict=True)
+    ]
+    classifier = TaxonomyClassifier(load_settings())
+    for together, measurements in zip(classifier.classify_each(objects), objects, strict=True):
+        alone = classifier.classify(measurements)
+        assert (together.taxon, together.bands) == (alone.taxon, alone.bands)
+        assert together.probabilities == pytest.approx(alone.probabilities, abs=1e-5)

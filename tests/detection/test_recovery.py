@@ -150,3 +150,10 @@ def test_a_frame_that_ends_between_two_detectors_is_remarked_on(tmp_path):
     quality = broker.detect(field.frames)[0].quality
     assert quality.grade == "degraded"
     assert quality.remarks == (f"{field.frames[1].name}: has only 3 of 4 detectors; is it cut short?",)
+
+
+def test_a_long_series_finds_movers_too_faint_for_four_exposures(tmp_path):
+    plan = Simulation(seed=112, pixels=700, dithers=20, movers=24, mags=(26.6, 26.9), rates=(0.3, 1.2))
+    _, outcomes = search(plan, tmp_path)
+    assert completeness(outcomes) >= 0.8
+    assert false_alerts(outcomes) == 0

@@ -9,6 +9,7 @@ from astropy.io import fits
 
 from broker.exposures import fits_file, open_exposure
 from broker.exposures.exposure import BAD, SATURATED, Window
+from broker.settings import FrameSettings
 from tests.exposures.made_up import (
     SETTINGS,
     TAN,
@@ -20,6 +21,7 @@ from tests.exposures.made_up import (
     write_extensions,
     write_frame,
 )
+from training.simulation import Simulation, simulate
 
 
 @pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "u4", "i8", "f4", "f8"])
@@ -134,3 +136,13 @@ def test_dropping_an_exposure_closes_its_files_without_the_garbage_collector(tmp
         assert len(list(Path("/proc/self/fd").iterdir())) <= before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_the_image_is_the_same_without_its_flags(tmp_path, raw):
+    field = simulate(Simulation(seed=3, pixels=128, movers=0, raw=raw), tmp_path)
+    (detector,) = open_exposure(field.frames[0], FrameSettings(**field.masters)).detectors
+    window = Window(40, 120, 3, 99)
+    flagged, bare = detector.read(window), detector.read(window, with_flags=False)
+    np.testing.assert_array_equal(flagged.image, bare.image)
+    assert raw or np.count_nonzero(flagged.flags) > np.count_nonzero(bare.flags)

@@ -17,7 +17,7 @@ from broker.cache import Cache
 from broker.classification import BANDS, Measurement, StampClassifier, TaxonomyClassifier
 from broker.classification.photometry import Photometry
 from broker.settings import Settings
-from training.bench.timing import LARGE, SMALL, Bench, run_python, time_call, time_command
+from training.bench.timing import LARGE, SMALL, Bench, run_python, time_call, time_command, time_detect
 from training.colours.photometry import typical_colours
 from training.simulation.orbits import write_main_belt
 
@@ -110,14 +110,13 @@ def orbit_file(bench: Bench, size: str) -> Path:
 
 def known_objects(bench: Bench) -> None:
     alerts, frames = many_alerts(bench, 100), bench.simulated(bench.plan(SMALL)).frames
-    detect = "broker", "detect", *frames, "--out", bench.folder / "out"
-    without = time_command(*detect)
+    without = time_detect(bench, *frames)
     for size in bench.sizes:
         orbits = orbit_file(bench, size)
         known = KnownObjects(orbits, Cache(bench.folder / "cache", 10**9))
         seconds = time_call(partial(known.identify, alerts))
         bench.note("Known objects, a field", "Python", ORBIT_SIZES, size, seconds)
-        seconds = time_command(*detect, "--mpcorb", orbits) - without
+        seconds = time_detect(bench, *frames, "--mpcorb", orbits) - without
         bench.note("Known objects, extra", "command", ORBIT_SIZES, size, seconds)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from broker.errors import BrokerError
@@ -79,6 +80,16 @@ def time_call(work: Callable[[], object]) -> float:
 
 def time_command(*arguments: object) -> float:
     return typical(lambda: run_python("-m", *arguments).seconds)
+
+
+def time_detect(bench: Bench, *arguments: object) -> float:
+    return typical(lambda: run_detect(bench, *arguments).seconds)
+
+
+def run_detect(bench: Bench, *arguments: object, variables: Mapping[str, str] | None = None) -> Run:
+    """``sso-broker detect``, into a new folder."""
+    with TemporaryDirectory(dir=bench.folder) as out:
+        return run_python("-m", "broker", "detect", *arguments, "--out", out, variables=variables)
 
 
 def run_python(*arguments: object, variables: Mapping[str, str] | None = None, may_fail: bool = False) -> Run:

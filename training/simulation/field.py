@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from astropy.io import fits
 
+from broker.compiled import usable_cores
 from broker.errors import InputError
 from broker.exposures.headers import BLOCK_BYTES
 from broker.outputs import csv_lines, replacing
@@ -85,7 +85,7 @@ def simulate(
 
     # The PSFs are made here, in order, since GalSim's transforms are not safe in threads.
     exposers = [Exposer(simulation, sky, shot) for shot in shots]
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    threads = ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS))
     try:
         list(threads.map(functools.partial(_write_frame, simulation, advance), shots, exposers, paths))
     finally:
