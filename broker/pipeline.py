@@ -18,7 +18,6 @@ from broker.detection.rehearsal import rehearsal_field
 from broker.detection.tracklet import FieldQuality, Tracklet
 from broker.exposures import (
     Exposure,
-    Observation,
     group_into_fields,
     open_exposure,
     reference_reader,
@@ -27,12 +26,6 @@ from broker.exposures import (
 from broker.settings import FrameSettings, Settings, load_settings
 
 _STAMPS_PER_TASK = 256
-
-
-@dataclass(frozen=True, slots=True)
-class FrameReport:
-    observation: Observation
-    cosmic_fraction: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +50,9 @@ class Pipeline:
             settings, stamp_model=self._stamps.model_id, taxonomy_model=self._colours.model_id
         )
 
-    def prepare(self, path: Path) -> FrameReport:
+    def prepare(self, path: Path) -> PreparedExposure:
         """Do all that one exposure allows, and keep the outcome in the cache."""
-        prepared = self._prepare(open_exposure(path, self._settings))
-        return FrameReport(prepared.exposure.observation, prepared.cosmic_fraction)
+        return self._prepare(open_exposure(path, self._settings))
 
     def finish(
         self, field: str, paths: Sequence[Path], *, revision: int = 1, previous: Sequence[Track] = ()
@@ -75,7 +67,7 @@ class Pipeline:
     ) -> FieldResult:
         """The same for exposures that are already open, and may be no file's."""
         started = time.perf_counter()
-        require_series([each.observation for each in exposures if not _is_for_colour(each)])
+        require_series([each.observation for each in exposures if each.observation.kind != "colour"])
         with ThreadPoolExecutor(self._threads) as feeders:  # small frames have one detector each
             preparing = feeders.map(self._prepare, exposures)
             first = next(preparing)
@@ -84,8 +76,8 @@ class Pipeline:
 
             prepared = [first, *preparing]
         ready = time.perf_counter()
-        colours = [each for each in prepared if _is_for_colour(each.exposure)]
-        searched = [each for each in prepared if not _is_for_colour(each.exposure)]
+        colours = [each for each in prepared if each.exposure.observation.kind == "colour"]
+        searched = [each for each in prepared if each.exposure.observation.kind != "colour"]
         search = search_field(searched, colours, self._settings, self._read_reference, self._pool)
         found = time.perf_counter()
         findings = self._classify(search.tracklets)
@@ -144,7 +136,3 @@ def _measurements(tracklet: Tracklet) -> list[Measurement]:
     own = tracklet.detections[0].observation.band, tracklet.flux_njy, tracklet.flux_error_njy
     others = ((each.band, each.flux_njy, each.flux_error_njy) for each in tracklet.other_bands)
     return measurements_from_fluxes([*others, own], mjd=tracklet.mjd)
-
-
-def _is_for_colour(exposure: Exposure) -> bool:
-    return exposure.observation.instrument == "NISP"

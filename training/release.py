@@ -3,18 +3,18 @@
 import io
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from broker.arrays import Singles
 from broker.classification.model_file import Contract, ModelFile
 from broker.errors import BrokerError
 from broker.outputs import replacing
@@ -86,62 +86,12 @@ def as_file(model: bytes) -> Iterator[Path]:
 
 
 def check_export(
-    model: ModelFile, features: NDArray[np.float32], expected: NDArray[np.floating], *, ties: float = 0
+    model: ModelFile, features: Singles, expected: NDArray[np.floating], *, ties: float = 0
 ) -> None:
     """Require onnxruntime to answer as the trainer does. Rounding may decide a share of ``ties``."""
     differs = ~np.isclose(model.run(features)[0], expected, rtol=0, atol=1e-4).all(axis=1)
     if differs.mean() > ties:
         raise BrokerError(f"the ONNX export differs from the trainer on {differs.mean():.1%} of the samples")
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Markdown, with floats as percentages."""
-
-    def cell(value: object) -> str:
-        if isinstance(value, float):
-            return "" if np.isnan(value) else f"{100 * value:.1f}"
-        return str(value).replace("|", "\\|")
-
-    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def comparison_section(comparisons: Sequence[Comparison], method: str) -> str:
-    rows = ((each.test, each.new, each.current, "worse" if each.is_worse else "") for each in comparisons)
-    return (
-        f"## Against the model that it would replace\n\n{method} A loss of more than "
-        f"{100 * TOLERATED_LOSS:.0f} points, and than the test's standard error, rejects the new model.\n\n"
-        + table(["Test", "New, %", "Current, %", ""], rows)
-    )
-
-
-def confusion(truth: NDArray[np.int64], guess: NDArray[np.int64], size: int) -> NDArray[np.int64]:
-    """Counts by true class (rows) and assigned class (columns)."""
-    return np.bincount(truth * size + guess, minlength=size * size).reshape(size, size)
-
-
-def recall_and_precision(counts: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Of each class in a confusion matrix; NaN where nothing counts."""
-    with np.errstate(invalid="ignore"):
-        return counts.diagonal() / counts.sum(axis=1), counts.diagonal() / counts.sum(axis=0)
-
-
-def confusion_table(counts: NDArray[np.int64], classes: Sequence[str]) -> str:
-    recall, precision = recall_and_precision(counts)
-    rows = [[name, *row, hit] for name, row, hit in zip(classes, counts, recall, strict=True) if row.any()]
-    precision[np.isnan(recall)] = np.nan
-    return table(["True class", *classes, "Recall, %"], [*rows, ["Precision, %", *precision, ""]])
-
-
-def draw_confusion(axes: Axes, counts: NDArray[np.int64], classes: Sequence[str], title: str) -> None:
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for row, column in zip(*np.nonzero(shares >= 0.005), strict=True):
-        share = shares[row, column]
-        colour = "white" if share > 0.5 else "black"
-        axes.text(column, row, f"{100 * share:.0f}", ha="center", va="center", size=8, color=colour)
-    axes.set_xticks(range(len(classes)), classes)
-    axes.set_yticks(range(len(classes)), classes)
-    axes.set(title=title, xlabel="assigned, % of the row", ylabel="true")
 
 
 def _png(figure: Figure) -> bytes:

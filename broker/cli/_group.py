@@ -39,12 +39,11 @@ class CommandPackage(click.Group):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as a program, which may tune the interpreter as a library may not."""
-        # Collecting garbage among the objects that imports make, and again at exit, costs half a second.
+        # Collecting garbage among the objects that imports make, and again at exit, only costs time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-        os.environ.setdefault(
-            "OPENBLAS_NUM_THREADS", "1"
-        )  # our matrices are small, and its idle threads spin
+        # Our matrices are small, and OpenBLAS's idle threads spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         return super().__call__(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

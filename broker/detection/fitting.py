@@ -10,6 +10,7 @@ from broker.detection.field import Field
 from broker.detection.linear import solve_in_place
 from broker.detection.sampling import PLANES, REACH_SIGMAS, SAMPLE, nearby_patches, sample_trail
 from broker.detection.scene import Scene, boxes_around, cut_scene
+from broker.detection.sliding import slide
 from broker.detection.trail import TRAIL, lay_trails, trail_coordinates, trail_light
 
 # The columns whose weighted products make an exposure's Gram matrix.
@@ -38,7 +39,6 @@ _PSF_ERROR = 0.015
 _OUTLIER_SIGMA = 4.5
 _HOPELESS_SNR = 4.5
 _SLIDING_TRAIL = 10.0  # cells
-_SLIDE_STEPS = 12
 _ONE_BOX_PIXELS = 100_000  # are read sooner than a box for each exposure is set up
 
 
@@ -149,7 +149,7 @@ def _fit_all(
                 sample_trail(patches, signal, weight, tables, trails, exposure, found, pad, work, samples)
             start_u, start_v, start_du, start_dv = track[0], track[1], track[2], track[3]
             if sliding:
-                _slide(samples, trails, tables, clock, pad, track)
+                slide(samples, trails, tables, clock, pad, track)
             settled = False
             for turn in range(8):
                 lay_trails(trails, track, clock, patches)
@@ -282,65 +282,3 @@ def _step(
     for i in range(4):
         track[i] += step[i] * min(1.0, 1.0 / size)
     return float(size)
-
-
-@kernel
-def _slide(
-    samples: Records, trails: Records, tables: Image, clock: Floats, pad: float, track: Floats
-) -> None:
-    """Search along the track for the shift and speed at which trails of one brightness fit best.
-
-    Only a long trail's ends tell where it is, and Gauss-Newton cannot see an end from afar.
-    """
-    speed = np.hypot(track[2], track[3])
-    heading_u, heading_v = track[2] / speed, track[3] / speed
-    reach = int(0.6 * speed * clock[1].max() + pad) + 8
-    running = np.zeros((len(trails), 2 * reach + 2, 2))  # psi and phi, summed up to each cell
-    for exposure in range(len(trails)):
-        trail = trails[exposure]
-        for row in range(trail["first"], trail["last"]):
-            sample = samples[row]
-            light = trail_light(
-                tables, exposure, 0.0, trail_coordinates(trail, sample["u"], sample["v"])[1], 20.0
-            )[0]
-            at = (sample["u"] - trail["u"]) * heading_u + (sample["v"] - trail["v"]) * heading_v + reach
-            if 0 <= at < 2 * reach:
-                value = min(sample["value"], _OUTLIER_SIGMA * np.sqrt(sample["variance"]))
-                running[exposure, int(at) + 1, 0] += light * value / sample["variance"]
-                running[exposure, int(at) + 1, 1] += light * light / sample["variance"]
-        for cell in range(2 * reach + 1):
-            for part in range(2):
-                running[exposure, cell + 1, part] += running[exposure, cell, part]
-    span = clock[0, -1] - clock[0, 0]
-    best_first = best_last = 0.0
-    best, stride = -1.0, max(pad / _SLIDE_STEPS, 0.5)
-    for level in range(2):
-        around_first, around_last = best_first, best_last
-        steps = int(pad / stride) if level == 0 else 6
-        for i in range(-steps, steps + 1):
-            for j in range(-steps, steps + 1):
-                first, last = around_first + i * stride, around_last + j * stride
-                faster = (last - first) / span
-                psi = phi = 0.0
-                for exposure in range(len(trails)):
-                    middle = reach + first + faster * (clock[0, exposure] - clock[0, 0])
-                    for end in (1.0, -1.0):
-                        at = min(
-                            max(middle + end * (speed + faster) * clock[1, exposure] / 2, 0.0), 2.0 * reach
-                        )
-                        cell = int(at)
-                        psi += end * (
-                            (cell + 1 - at) * running[exposure, cell, 0]
-                            + (at - cell) * running[exposure, cell + 1, 0]
-                        )
-                        phi += end * (
-                            (cell + 1 - at) * running[exposure, cell, 1]
-                            + (at - cell) * running[exposure, cell + 1, 1]
-                        )
-                if phi > 0 and psi * abs(psi) / phi > best:
-                    best, best_first, best_last = psi * abs(psi) / phi, first, last
-        stride /= 4
-    faster = (best_last - best_first) / span
-    shift = best_first - faster * clock[0, 0]
-    track[0], track[1] = track[0] + shift * heading_u, track[1] + shift * heading_v
-    track[2], track[3] = track[2] + faster * heading_u, track[3] + faster * heading_v

@@ -20,7 +20,7 @@ def rehearsal_field() -> list[Exposure]:
         image = random.normal(light).astype(np.float32)
         detector = Detector("1", "1", image.shape, None, None, _to_sky, _reader(image))
         observation = Observation(
-            str(index), "", None, 6e4 + index / 48, 1, None, None, None, "none", None, True
+            str(index), "", None, 6e4 + index / 48, 1, None, None, None, "none", None, simulated=True
         )
         exposures.append(Exposure(observation, (detector,)))
     return exposures

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from broker.exposures.cards import Cards
 from broker.exposures.exposure import Observation
-
-Kind = Literal["search", "colour", "short", "companion"]
-"""A frame to search; a NISP frame for colours; a short VIS exposure; or a file that is no exposure."""
 
 
 class FlagBits(NamedTuple):
@@ -23,7 +20,6 @@ class FlagBits(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Camera:
     observation: Observation
-    kind: Kind
     flag_bits: FlagBits
     calibrated: bool  # by an archive, so that it has no overscan and master frames do not apply
     gain: Callable[[Cards], float | None]  # of a detector, by its header

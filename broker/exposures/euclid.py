@@ -50,6 +50,7 @@ def vis_camera(image: Hdu, plain: Observation) -> Camera:
         band="I_E",
         mjd=plain.mjd + delay_s / DAY_S,
         psf_fwhm_arcsec=VIS_FWHM_ARCSEC,
+        kind="search" if plain.duration_s > _LONGEST_SHORT_EXPOSURE_S else "short",
     )
     if commanded_only and observation.astrometry != "none":
         observation = replace(observation, astrometry="rough")
@@ -60,7 +61,6 @@ def vis_camera(image: Hdu, plain: Observation) -> Camera:
 
     return Camera(
         observation,
-        "search" if plain.duration_s > _LONGEST_SHORT_EXPOSURE_S else "short",
         VIS_FLAGS,
         calibrated=not raw,
         gain=lambda quadrant: quadrant.positive("GAIN") or VIS_GAIN,
@@ -79,10 +79,10 @@ def nisp_camera(image: Hdu, plain: Observation) -> Camera:
         instrument="NISP",
         band=f"{band}_E",
         psf_fwhm_arcsec=NISP_FWHM_ARCSEC,
+        kind="colour",
     )
     return Camera(
         observation,
-        "colour",
         NISP_FLAGS,
         calibrated=True,
         gain=lambda _: 1.0,

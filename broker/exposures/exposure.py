@@ -22,6 +22,9 @@ Astrometry = Literal["gaia", "header", "rough", "none"]
 """How far the header's WCS can be trusted: tied to Gaia, solved, only a pointing, or made up from a scale."""
 TRUST_ORDER: tuple[Astrometry, ...] = get_args(Astrometry)  # the best first
 
+Kind = Literal["search", "colour", "short"]
+"""A frame to search; one to measure along the tracks, as NISP's; or a short VIS exposure, of no use here."""
+
 ToSky = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
@@ -75,6 +78,7 @@ class Observation:
     observer_km: tuple[float, float, float] | None  # geocentric, ICRF
     astrometry: Astrometry
     psf_fwhm_arcsec: float | None  # what a space telescope's optics give; used when stars are too few
+    kind: Kind = "search"
     simulated: bool = False  # the pixels come from a simulator
     injected: bool = False  # artificial movers were added to real pixels
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from broker.errors import InputError
 from broker.exposures import euclid, hubble, ordinary
-from broker.exposures.camera import Camera, Kind
-from broker.exposures.exposure import Detector, Exposure, Observation, ToSky
+from broker.exposures.camera import Camera
+from broker.exposures.exposure import Detector, Exposure, Kind, Observation, ToSky
 from broker.exposures.fits_file import FitsFile
 from broker.exposures.footprint import Footprint
 from broker.exposures.headers import Hdu, IncompleteFileError, is_gzipped, open_stream, walk_headers
@@ -31,12 +32,15 @@ class Description:
     """What a file is, by its headers. A companion has a reason, but no observation and no footprint."""
 
     path: Path
-    kind: Kind
     files: tuple[Path, ...]  # all that opening it reads, itself first
     observation: Observation | None = None
     footprint: Footprint | None = None
     reason: str | None = None  # why it is neither searched nor measured
     target: str | None = None  # all that tells the fields of frames without a WCS apart
+
+    @property
+    def kind(self) -> Kind | Literal["companion"]:
+        return self.observation.kind if self.observation else "companion"
 
 
 def describe(path: Path, settings: FrameSettings) -> Description:
@@ -47,18 +51,16 @@ def describe(path: Path, settings: FrameSettings) -> Description:
     """
     hdus = _read_headers(path, settings)
     if reason := _why_no_exposure(path, hdus):
-        return Description(path, "companion", (path,), reason=reason)
+        return Description(path, (path,), reason=reason)
     flag_file = _flag_file(path, hdus)
     parts = _detectors(path, hdus, None, settings)
-    camera = _camera(path, parts)
+    seen = _camera(path, parts).observation
     footprint = Footprint.around([(_sky(part, parts, path, settings), part.image.shape) for part in parts])
-    if is_gzipped(path) and camera.observation.instrument in {"VIS", "NISP"}:
+    if is_gzipped(path) and seen.instrument in {"VIS", "NISP"}:
         footprint = footprint.widened(_EUCLID_DIAGONAL_DEGREES)
-    reason = f"a short VIS exposure ({camera.observation.duration_s:g} s)" if camera.kind == "short" else None
+    reason = f"a short VIS exposure ({seen.duration_s:g} s)" if seen.kind == "short" else None
     files = (path, flag_file) if flag_file else (path,)
-    return Description(
-        path, camera.kind, files, camera.observation, footprint, reason, parts[0].image.cards.text("OBJECT")
-    )
+    return Description(path, files, seen, footprint, reason, parts[0].image.cards.text("OBJECT"))
 
 
 def open_exposure(path: Path, settings: FrameSettings) -> Exposure:

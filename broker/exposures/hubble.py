@@ -38,4 +38,4 @@ def hubble_camera(image: Hdu, plain: Observation) -> Camera:
         st_magnitude = _ST_ZERO_POINT - 2.5 * math.log10(flux_of_unit_rate / seconds)
         return st_magnitude + _AB_MINUS_ST_AT_ONE_ANGSTROM - 5 * math.log10(pivot)
 
-    return Camera(observation, "search", _FLAGS, calibrated=True, gain=header_gain, zero_point=zero_point)
+    return Camera(observation, _FLAGS, calibrated=True, gain=header_gain, zero_point=zero_point)

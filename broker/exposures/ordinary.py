@@ -46,7 +46,7 @@ def plain_observation(cards: Cards, file: str) -> Observation:
 
 def ordinary_camera(plain: Observation) -> Camera:
     every_bit = FlagBits(bad=0xFFFFFFFF)
-    return Camera(plain, "search", every_bit, calibrated=False, gain=header_gain, zero_point=_zero_point)
+    return Camera(plain, every_bit, calibrated=False, gain=header_gain, zero_point=_zero_point)
 
 
 def is_rate(cards: Cards) -> bool:

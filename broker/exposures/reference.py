@@ -16,7 +16,7 @@ from broker.arrays import Floats
 from broker.cache import Cache, file_key
 from broker.errors import InputError, SettingsError
 from broker.exposures.exposure import ReadReference, ReferenceStars
-from broker.exposures.sky_cells import cell_of, cells_near, nested_healpix, points_in, within
+from broker.exposures.sky_cells import cell_of, cells_near, healpix_near, within
 from broker.settings.frames import FrameSettings
 from broker.sphere import local_axes, to_ra_dec
 from broker.times import julian_year
@@ -68,9 +68,10 @@ class _Catalogue:
         self._name = _gaia_release(sample) or path.absolute().name
 
     def __call__(self, ra: float, dec: float, radius: float, mjd: float) -> ReferenceStars:
-        cells = cells_near(ra, dec, radius + _DRIFT_DEGREES)
+        circle = ra, dec, radius + _DRIFT_DEGREES
+        cells = cells_near(*circle)
         try:
-            found = [stars for file in self._candidates(cells) for stars in self._stars_in(file, cells)]
+            found = [stars for file in self._candidates(*circle) for stars in self._stars_in(file, cells)]
         except InputError as error:  # the field is not at fault
             raise SettingsError(f"setting reference: {error}") from error
         stars = np.concatenate([np.empty(0, _STAR), *found])
@@ -82,13 +83,13 @@ class _Catalogue:
             self._name, *to_ra_dec(directions[inside]), stars["mag"][inside].astype(np.float64)
         )
 
-    def _candidates(self, cells: Cells) -> Iterator[Path]:
+    def _candidates(self, ra: float, dec: float, radius: float) -> Iterator[Path]:
         """All files, except those of the Gaia archive whose names put them elsewhere."""
         pixels = None
         for file in self._files:
             if named := _GAIA_BULK_FILE.match(file.name):
                 if pixels is None:
-                    pixels = np.unique(nested_healpix(*points_in(cells), _GAIA_BULK_LEVEL))
+                    pixels = healpix_near(ra, dec, radius, _GAIA_BULK_LEVEL)
                 if not ((pixels >= int(named[1])) & (pixels <= int(named[2]))).any():
                     continue
             yield file

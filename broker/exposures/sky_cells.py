@@ -26,31 +26,12 @@ def within(directions: Floats, ra: float, dec: float, radius: float) -> Mask:
     return inside
 
 
-def points_in(cells: NDArray[np.int64]) -> tuple[Floats, Floats]:
-    """RA and Dec of a grid over these cells, a twentieth of a degree fine."""
-    across, up = (steps.ravel() for steps in np.meshgrid(*[np.linspace(0, 1, 21)] * 2))
-    return (cells[:, None] % 360 + across).ravel(), (cells[:, None] // 360 - 90 + up).ravel()
+def healpix_near(ra: float, dec: float, radius: float, level: int) -> NDArray[np.int64]:
+    """The nested HEALPix pixels, by which Gaia names its files, that reach into a circle."""
+    from astropy.units import deg
+    from astropy_healpix import HEALPix
 
-
-def nested_healpix(ra: Floats, dec: Floats, level: int) -> NDArray[np.int64]:
-    """The nested HEALPix index (Gorski et al. 2005), by which Gaia orders its sources and names its files."""
-    side = 1 << level
-    z, quarter_turns = np.sin(np.radians(dec)), ra % 360 / 90
-    # Near the equator, count the diagonal lines of pixel edges that run up and down.
-    rising = (side * (0.5 + quarter_turns - 0.75 * z)).astype(np.int64)
-    falling = (side * (0.5 + quarter_turns + 0.75 * z)).astype(np.int64)
-    up, down = rising >> level, falling >> level
-    belt = (np.where(up == down, up | 4, np.where(up < down, up, down + 8)), falling % side, ~rising % side)
-    # In a polar cap, count them from the pole.
-    quadrant = np.minimum(quarter_turns.astype(np.int64), 3)
-    reach, turned = side * np.sqrt(3 * (1 - np.abs(z))), quarter_turns - quadrant
-    left, right = (np.minimum((part * reach).astype(np.int64), side - 1) for part in (turned, 1 - turned))
-    cap = np.where(z > 0, (quadrant, side - 1 - right, side - 1 - left), (quadrant + 8, left, right))
-    face, x, y = np.where(np.abs(z) <= 2 / 3, belt, cap)
-    index: NDArray[np.int64] = face << 2 * level
-    for bit in range(level):
-        index |= (x >> bit & 1) << 2 * bit | (y >> bit & 1) << 2 * bit + 1
-    return index
+    return np.asarray(HEALPix(2**level, "nested").cone_search_lonlat(ra * deg, dec * deg, radius * deg))
 
 
 @functools.cache

@@ -68,12 +68,12 @@ class Workbench:
         found = describe(path, self._settings)
         if found.reason or not found.observation:
             return Ignored(str(found.reason))
-        report = self._pipeline.prepare(path)
+        prepared = self._pipeline.prepare(path)
         colour = found.kind == "colour"
         return Prepared(
             job.notice.describing(found.observation),
             colour,
-            None if colour else report.cosmic_fraction,
+            None if colour else prepared.cosmic_fraction,
             time.perf_counter() - started,
         )
 

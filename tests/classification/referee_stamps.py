@@ -15,8 +15,8 @@ import numpy as np
 
 from broker.classification import StampClassifier
 from broker.settings import load_settings
+from training.cards import confusion, confusion_table
 from training.frames import registered_field, searched_exposures
-from training.release import confusion, confusion_table
 from training.stamps.card import ANSWERS
 from training.stamps.own_stamps import stamp_at
 from training.stamps.populations import ARTEFACT, GALAXY, MOVER, STAR, Example

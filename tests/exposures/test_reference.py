@@ -4,12 +4,13 @@ from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
 from astropy.time import Time
+from astropy_healpix import HEALPix
 
 from broker import tables
 from broker.cache import Cache
 from broker.errors import SettingsError
 from broker.exposures import reference, reference_reader
-from broker.exposures.sky_cells import nested_healpix
+from broker.exposures.sky_cells import healpix_near
 from broker.settings import FrameSettings
 
 MJD = 60750.0
@@ -108,9 +109,14 @@ def test_the_gaia_archives_bulk_files_are_chosen_by_name(tmp_path):
     assert len(reader(tmp_path)(269.4, 4.7, 0.2, MJD).ra) == 1
 
 
-def test_healpix_pixels_have_equal_areas(whole_sky):
-    counts = np.bincount(nested_healpix(np.array(whole_sky["ra"]), np.array(whole_sky["dec"]), 1))
-    assert counts == pytest.approx(np.full(48, len(whole_sky) / 48), rel=0.2)
+@pytest.mark.parametrize("centre", [(-0.01, 0), (45, 41.8), (200, 89.99), (90, -70)])
+@pytest.mark.parametrize("radius", [0.1, 0.9])
+def test_no_point_of_a_circle_lies_outside_the_healpix_pixels_near_it(centre, radius):
+    angles = np.arange(0, 360, 0.1) * units.deg
+    rim = SkyCoord(*centre, unit="deg").directional_offset_by(angles, radius * units.deg)
+    assert np.isin(
+        HEALPix(256, "nested").lonlat_to_healpix(rim.ra, rim.dec), healpix_near(*centre, radius, 8)
+    ).all()
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import broker
 from broker.alerts import encode_alert
@@ -136,7 +137,8 @@ def _subscription(bench: Bench, kafka: LocalKafka, size: str) -> None:
     bench.note("Subscribe", "Python", ALERT_SIZES, size, time_call(lambda: sum(1 for _ in subscribe())))
 
     def to_files() -> float:
-        flags = "--idle-exit", 0, "--out", bench.folder / uuid.uuid4().hex
-        return run_python("-m", "broker", "subscribe", *flags, variables=_variables(settings)).seconds
+        with TemporaryDirectory(dir=bench.folder) as out:
+            flags = "--idle-exit", 0, "--out", out
+            return run_python("-m", "broker", "subscribe", *flags, variables=_variables(settings)).seconds
 
     bench.note("Subscribe, into files", "command", ALERT_SIZES, size, typical(to_files))

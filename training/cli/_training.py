@@ -8,8 +8,6 @@ import click
 from broker.cli._options import FILE, FOLDER
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from training.release import Release
 
 out_option = click.option(
@@ -24,13 +22,6 @@ current_option = click.option(
     type=FILE,
     help="The model to beat; by default the one that the settings name, or the shipped one.",
 )
-
-
-def progress_bars() -> "Progress":
-    from rich.console import Console
-    from rich.progress import Progress
-
-    return Progress(console=Console(stderr=True))
 
 
 def deliver(release: "Release", out: Path) -> None:

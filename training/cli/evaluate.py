@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from broker.cli._options import FOLDER, config_option, search_options
+from training.cli._progress import progress_bars
 from training.cli._simulation import simulation_options
-from training.cli._training import progress_bars
 from training.simulation.plan import Simulation
 
 if TYPE_CHECKING:

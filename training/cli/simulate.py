@@ -7,8 +7,8 @@ import click
 
 from broker.cli._options import FOLDER
 from broker.errors import InputError
+from training.cli._progress import progress_bars
 from training.cli._simulation import simulation_options
-from training.cli._training import progress_bars
 
 
 @click.command()

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from broker.cli._options import config_option
-from training.cli._training import current_option, deliver, out_option, progress_bars, seed_option
+from training.cli._progress import progress_bars
+from training.cli._training import current_option, deliver, out_option, seed_option
 
 if TYPE_CHECKING:
     from training.stamps.kohonen import Decay

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from broker.cli._options import FILE, config_option
-from training.cli._training import current_option, deliver, out_option, progress_bars, seed_option
+from training.cli._progress import progress_bars
+from training.cli._training import current_option, deliver, out_option, seed_option
 
 
 @click.command()

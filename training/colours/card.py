@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from broker.classification import SUBTYPES, TAXA
+from training.cards import comparison_section, confusion_table, draw_confusion, table
 from training.colours.recipes import Recipe
 from training.colours.scores import Score
 from training.colours.spectra import Spectra
-from training.release import Comparison, comparison_section, confusion_table, draw_confusion, table
+from training.release import Comparison
 
 _PAPER = "Penttilä, Fedorets & Muinonen 2022"
 _PAPER_ACCURACY = (0.858, 0.901)

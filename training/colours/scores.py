@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from broker.arrays import Floats
 from broker.classification.taxonomy import MEMBERSHIP
-from training.release import confusion, recall_and_precision
+from training.cards import confusion, recall_and_precision
 
 _CONFIDENCE_BINS = 10
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from broker.arrays import Singles
 from broker.classification import STAMP_CLASSES
 from broker.classification.stamp_features import INPUTS
-from training.release import Comparison, comparison_section, confusion_table, table
+from training.cards import comparison_section, confusion_table, table
+from training.release import Comparison
 from training.stamps.kohonen import Run, u_matrix
 from training.stamps.labelled_map import LabelledMap
 from training.stamps.recipes import Recipe

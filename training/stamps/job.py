@@ -10,7 +10,8 @@ from rich.progress import Progress
 
 from broker.classification.model_file import ModelFile
 from broker.errors import InputError
-from training.release import Comparison, Release, as_file, check_export, confusion, serialise
+from training.cards import confusion
+from training.release import Comparison, Release, as_file, check_export, serialise
 from training.stamps import card
 from training.stamps.kohonen import train_map
 from training.stamps.labelled_map import UNFAMILIAR, LabelledMap, Samples, assigned
