@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).parents[1] / "models"
 FORMAT_VERSION = 1  # also of what the inputs mean: raise it when a feature changes
 INPUT_NAME = "features"
 
-_BATCH_ROWS = 1024  # keeps every intermediate array in the processor's cache
+BATCH_ROWS = 1024  # keeps every intermediate array in the processor's cache
 _UNLOADABLE = (
     runtime.Fail,
     runtime.InvalidArgument,
@@ -83,10 +83,10 @@ class ModelFile:
         except (KeyError, ValueError):
             raise SettingsError(f"{self.path}: no {key!r} in its metadata; not from sso-train") from None
 
-    def run(self, features: Singles) -> list[Singles]:
+    def run(self, features: Singles, batch_rows: int = BATCH_ROWS) -> list[Singles]:
         """Every output of the graph, class probabilities first, with one row for each row of features."""
-        starts = range(0, max(len(features), 1), _BATCH_ROWS)
-        batches = [self._session.run(None, {INPUT_NAME: features[i : i + _BATCH_ROWS]}) for i in starts]
+        starts = range(0, max(len(features), 1), batch_rows)
+        batches = [self._session.run(None, {INPUT_NAME: features[i : i + batch_rows]}) for i in starts]
         return [np.concatenate(output) for output in zip(*batches, strict=True)]
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from broker.arrays import Floats, Mask
 from broker.classification.colour_features import INPUTS, ColourFeatures, ColourSpace
 from broker.classification.measurement import BANDS, Measurement
-from broker.classification.model_file import SHIPPED, Contract, ModelFile
+from broker.classification.model_file import BATCH_ROWS, SHIPPED, Contract, ModelFile
 from broker.classification.photometry import Photometry
 from broker.classification.results import SUBTYPES, TAXA, TAXON_OF, Taxonomy
 from broker.compiled import usable_cores
@@ -51,7 +51,7 @@ class Taxonomies:
         bands = measured.sum(axis=1)
         unusual = (features.misfit > _UNUSUAL_MISFIT[bands]) | features.too_red
         classified = ~unusual & (features.information >= _MIN_INFORMATION)
-        by_taxon = by_subtype @ MEMBERSHIP
+        by_taxon = np.column_stack([by_subtype[:, members].sum(axis=1) for members in MEMBERSHIP.T > 0])
         second, taxon = np.argsort(by_taxon, axis=1)[:, -2:].T
         rows = np.arange(len(taxon))
         close = by_taxon[rows, second] >= _STRONG_SECOND * by_taxon[rows, taxon]
@@ -110,12 +110,13 @@ class TaxonomyClassifier:
         return self.classify_each([measurements])[0]
 
     def classify_each(self, objects: Sequence[Sequence[Measurement]]) -> list[Taxonomy]:
-        """The same for several objects, far sooner than one by one."""
-        results = self.classify_many(Photometry.of_objects(objects))
+        """The same for several objects, sooner than one by one, and to the last bit."""
+        # onnxruntime rounds by a row's place in its batch, and a stream's batches depend on timing.
+        results = self._classify(Photometry.of_objects(objects), batch_rows=1)
         return [results[index] for index in range(len(objects))]
 
     def classify_many(self, photometry: Photometry) -> Taxonomies:
-        """The same by columns, and on all cores."""
+        """By columns and on all cores, with probabilities that may differ in their seventh decimal."""
         if len(photometry) <= _BATCH_OBJECTS:
             return self._classify(photometry)
         with ThreadPoolExecutor(usable_cores()) as pool:
@@ -123,9 +124,9 @@ class TaxonomyClassifier:
         columns = ([getattr(part, each.name) for part in parts] for each in fields(Taxonomies))
         return Taxonomies(*map(np.concatenate, columns))
 
-    def _classify(self, photometry: Photometry) -> Taxonomies:
+    def _classify(self, photometry: Photometry, batch_rows: int = BATCH_ROWS) -> Taxonomies:
         features = self.space.features(photometry, self._rotation_mag)
-        weighted = self.model.run(features.inputs)[0] * self._reweighting
+        weighted = self.model.run(features.inputs, batch_rows)[0] * self._reweighting
         return Taxonomies.decide(
             weighted / weighted.sum(axis=1, keepdims=True), features, photometry.measured()
         )

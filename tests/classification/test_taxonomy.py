@@ -6,6 +6,7 @@ import pytest
 
 from broker.classification import BANDS, TAXA, Measurement, StampClassifier, TaxonomyClassifier
 from broker.classification.model_file import SHIPPED
+from broker.classification.photometry import Photometry
 from broker.errors import SettingsError
 from broker.settings import load_settings
 from training.colours.photometry import GRID_NM, magnitudes, typical_colours
@@ -137,7 +138,18 @@ def test_objects_get_the_same_class_alone_as_in_batches_on_threads(monkeypatch):
         for taxon, count in zip("ACDQSVXS", (9, 0, 5, 9, 1, 7, 9, 4), strict=True)
     ]
     classifier = TaxonomyClassifier(load_settings())
-    for together, measurements in zip(classifier.classify_each(objects), objects, strict=True):
-        alone = classifier.classify(measurements)
+    columns = classifier.classify_many(Photometry.of_objects(objects))
+    for index, measurements in enumerate(objects):
+        together, alone = columns[index], classifier.classify(measurements)
         assert (together.taxon, together.bands) == (alone.taxon, alone.bands)
         assert together.probabilities == pytest.approx(alone.probabilities, abs=1e-5)
+
+
+def test_a_class_does_not_depend_on_the_objects_that_came_with_it():
+    colours, rng = typical_colours("K"), np.random.default_rng(0)
+    objects = [
+        [Measurement(band, rng.normal(20 + colours[band], 0.05), 0.05) for band in BANDS[: 3 + index % 7]]
+        for index in range(100)
+    ]
+    classifier = TaxonomyClassifier(load_settings())
+    assert classifier.classify_each(objects) == [classifier.classify(each) for each in objects]
