@@ -110,7 +110,7 @@ class Pipeline:
         )
         classes = chain.from_iterable(self._pool.map(self._stamps.classify, batches))
         colours = [_measurements(each) for each in tracklets if each.other_bands]
-        taxa = iter(self._colours.classify_each(colours) if colours else ())
+        taxa = iter(self._colours.classify_each(colours))
         return [
             Finding(each, [next(classes) for _ in each.detections], next(taxa) if each.other_bands else None)
             for each in tracklets

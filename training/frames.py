@@ -7,15 +7,14 @@ from pathlib import Path
 from broker.compiled import usable_cores
 from broker.detection.field import Field, assemble_field
 from broker.detection.preparation import PreparedExposure, prepare_detectors
-from broker.exposures import Exposure, open_exposure
+from broker.exposures import Exposure, describe, open_exposure
 from broker.exposures.exposure import ReadReference
 from broker.settings import FrameSettings
 
 
 def searched_exposures(frames: Sequence[Path], settings: FrameSettings) -> list[Exposure]:
-    """Without the frames that only give colours."""
-    exposures = (open_exposure(path, settings) for path in frames)
-    return [each for each in exposures if each.observation.kind == "search"]
+    """Without the frames that only give colours, which opening would unpack for nothing."""
+    return [open_exposure(path, settings) for path in frames if describe(path, settings).kind == "search"]
 
 
 def registered_field(exposures: Sequence[Exposure], read_reference: ReadReference | None = None) -> Field:

@@ -111,6 +111,8 @@ class TaxonomyClassifier:
 
     def classify_each(self, objects: Sequence[Sequence[Measurement]]) -> list[Taxonomy]:
         """The same for several objects, sooner than one by one, and to the last bit."""
+        if not objects:  # spares loading the kernels
+            return []
         # onnxruntime rounds by a row's place in its batch, and a stream's batches depend on timing.
         results = self._classify(Photometry.of_objects(objects), batch_rows=1)
         return [results[index] for index in range(len(objects))]

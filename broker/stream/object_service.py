@@ -39,10 +39,9 @@ class ObjectService:
                 record = record.joined_by(photometry)
             if record != before:
                 changed.append(replace(record, revision=record.revision + 1))
-        if changed:
-            measurements = [[entry.measurement for entry in record.entries] for record in changed]
-            for record, taxonomy in zip(changed, self._classifier.classify_each(measurements), strict=True):
-                self._publish(record, taxonomy)
+        measurements = [[entry.measurement for entry in record.entries] for record in changed]
+        for record, taxonomy in zip(changed, self._classifier.classify_each(measurements), strict=True):
+            self._publish(record, taxonomy)
         self._ledger.commit()
 
     def _read(self, message: Message) -> Photometry | None:
